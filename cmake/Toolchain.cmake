@@ -1,0 +1,24 @@
+# Finds MLIR 22 and sets the flags that every target shares.
+
+find_program(KINA_LLVM_CONFIG llvm-config-22 REQUIRED)
+execute_process(COMMAND ${KINA_LLVM_CONFIG} --prefix
+                OUTPUT_VARIABLE KINA_LLVM_PREFIX OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(MLIR REQUIRED CONFIG HINTS ${KINA_LLVM_PREFIX}/lib/cmake/mlir)
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+
+# Assertions stay on: the packaged libraries have none, so the ones in their headers are the only
+# guard against a wrong cast. -O1 builds a third faster than -O2, and the hot code is in libLLVM.
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O1)
+endif()
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_link_options(-fuse-ld=lld)
+
+find_program(KINA_CCACHE ccache)
+if(KINA_CCACHE)
+  # Without the sloppiness ccache stores nothing that uses a precompiled header. The base directory
+  # and the external checksum let checkouts share results.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+      CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_PCH_EXTSUM=1 CCACHE_DEPEND=1 ${KINA_CCACHE})
+endif()

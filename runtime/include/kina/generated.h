@@ -1,0 +1,72 @@
+/* What generated code and the runtime expect of each other. Private to a library. */
+#ifndef KINA_GENERATED_H
+#define KINA_GENERATED_H
+
+#include "kina/abi.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The memory that a generated function works in. Every block is aligned to 64 bytes. */
+typedef struct kina_frame {
+  kina_context *context;
+  char *arena;     /* `arena_bytes` for intermediates; nothing in it outlives a call. */
+  char *constants; /* The entry's `constant_bytes`, which its initialiser fills. */
+  char *scratch;   /* The calling thread's `scratch_bytes`. */
+} kina_frame;
+
+/* Returns a kina_status. An initialiser gets no results. */
+typedef int32_t (*kina_function)(const kina_frame *frame, const kina_tensor *arguments,
+                                 kina_tensor *results);
+
+typedef struct kina_entry_code {
+  kina_function initialize; /* Null when there is nothing to prepare. */
+  kina_function run;
+  int64_t constant_bytes;
+} kina_entry_code;
+
+typedef struct kina_program {
+  const kina_entry *entries;
+  const kina_entry_code *code;
+  const kina_kernel_profile *kernels; /* With zero counts; a context keeps its own copy. */
+  int64_t entry_count;
+  int64_t kernel_count;
+  int64_t slot_count;
+  int64_t arena_bytes;
+  int64_t scratch_bytes;
+} kina_program;
+
+/* Defined by generated code. */
+extern const kina_program kina_rt_program;
+
+/* Runs tasks [begin, end) of a kernel; `scratch` belongs to the thread. */
+typedef void (*kina_kernel)(const void *captures, int64_t begin, int64_t end, char *scratch);
+
+/* Runs tasks [0, count) on the context's threads, the caller among them. Results do not depend on
+   how the tasks are shared out. */
+void kina_rt_parallel(kina_context *context, kina_kernel kernel, const void *captures,
+                      int64_t count);
+
+/* Memory for a value of dynamic size. A slot only grows, and its contents are lost when it does.
+   Null, with the failure recorded, when `bytes` is negative or cannot be had. */
+void *kina_rt_reserve(kina_context *context, int64_t slot, int64_t bytes);
+
+/* Records a failure and returns KINA_CHECK_FAILED. `{0}`, `{1}`, ... stand for `values`. */
+int32_t kina_rt_fail(kina_context *context, const char *message, const int64_t *values,
+                     int64_t value_count);
+
+int64_t kina_rt_clock(void);
+/* Counts one run of a kernel that began at `start`, a value of kina_rt_clock. */
+void kina_rt_record(kina_context *context, int64_t kernel, int64_t start);
+
+/* The callee of `kina.call_runtime`. `tensors` holds the addresses of the operands, then of the
+   results; a callee that lends its results' memory fills those in. Returns a kina_status. */
+typedef int32_t (*kina_service)(kina_context *context, const char *payload, const int64_t *integers,
+                                void **tensors);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,34 @@
+#include "core/Ops.h"
+
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
+#include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "core/kina-dialect-defs.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "core/kina-attrdef-defs.inc"
+
+#define GET_OP_CLASSES
+#include "core/kina-op-defs.inc"
+
+namespace kina {
+
+void KinaDialect::initialize() {
+  addAttributes<PanelsAttr>();
+  addOperations<
+#define GET_OP_LIST
+#include "core/kina-op-defs.inc"
+      >();
+}
+
+void registerCoreDialects(DialectRegistry &registry) {
+  registry
+      .insert<KinaDialect, arith::ArithDialect, complex::ComplexDialect, func::FuncDialect,
+              linalg::LinalgDialect, math::MathDialect, scf::SCFDialect, tensor::TensorDialect>();
+  func::registerInlinerExtension(registry);
+  tensor::registerInferTypeOpInterfaceExternalModels(registry);
+}
+
+} // namespace kina

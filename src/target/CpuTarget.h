@@ -1,0 +1,43 @@
+// What a processor offers, and the tuning that follows from it.
+#pragma once
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <string>
+
+namespace kina {
+
+/// The accumulators of a contraction's inner loop: `rows` by `columns` elements.
+struct RegisterTile {
+  int64_t rows;
+  int64_t columns;
+};
+
+struct CpuTarget {
+  std::string triple;
+  std::string cpu;
+  /// LLVM's feature string; empty where the processor's name says it all.
+  std::string features;
+
+  int64_t vectorBytes = 16;
+  int64_t vectorRegisters = 16;
+  bool hasFma = false;
+  /// Converts between f16 and f32 in hardware.
+  bool hasHalfConversion = false;
+  /// Multiplies pairs of i16 and adds each pair into an i32 (x86's pmaddwd).
+  bool hasPairwiseMultiplyAdd = false;
+  /// Each core's own second-level cache.
+  int64_t l2Bytes = int64_t(512) << 10;
+
+  /// An empty `cpu` and `triple` mean this machine.
+  static llvm::Expected<CpuTarget> create(llvm::StringRef cpu = {}, llvm::StringRef triple = {});
+
+  int64_t lanes(int64_t elementBytes) const { return vectorBytes / elementBytes; }
+  /// The tile for a product of `rows` by `columns`; a negative size is dynamic.
+  RegisterTile registerTile(int64_t rows, int64_t columns, int64_t elementBytes) const;
+  /// Everything here that affects generated code, for a cache key.
+  std::string fingerprint() const;
+};
+
+} // namespace kina
