@@ -12,5 +12,6 @@ include(cmake/KinaLibrary.cmake)
 
 add_subdirectory(src/support)
 add_subdirectory(src/core)
+add_subdirectory(src/interp)
 
 add_subdirectory(src/target)

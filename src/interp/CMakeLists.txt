@@ -1,0 +1,1 @@
+kina_library(kina_interp USES kina_core)
