@@ -10,6 +10,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 include(cmake/Toolchain.cmake)
 include(cmake/KinaLibrary.cmake)
 
+add_subdirectory(runtime)
 add_subdirectory(src/support)
 add_subdirectory(src/core)
 add_subdirectory(src/interp)

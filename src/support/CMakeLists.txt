@@ -1,2 +1,2 @@
 kina_library(kina_support)
-target_include_directories(kina_support PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(kina_support PRIVATE kina_runtime)

@@ -1,0 +1,132 @@
+#include "formats/File.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace kina::rt {
+
+static bool addSystemError(Message &error) { return error.add("%s", strerror(errno)); }
+
+InputFile::~InputFile() {
+  if (memory)
+    munmap(memory, mappedBytes);
+  if (descriptor >= 0)
+    close(descriptor);
+}
+
+bool InputFile::open(const char *path, Message &error) {
+  descriptor = ::open(path, O_RDONLY | O_CLOEXEC);
+  struct stat status;
+  if (descriptor < 0 || fstat(descriptor, &status) != 0)
+    return addSystemError(error);
+  if (!S_ISREG(status.st_mode) || status.st_size == 0)
+    return readToEnd(error);
+  void *mapping = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (mapping == MAP_FAILED)
+    return addSystemError(error);
+  memory = static_cast<char *>(mapping);
+  size = mappedBytes = status.st_size;
+  isMapped = true;
+  return true;
+}
+
+bool InputFile::readToEnd(Message &error) {
+  constexpr size_t kFirstCapacity = size_t(1) << 16;
+  while (true) {
+    if (size == mappedBytes) {
+      size_t capacity = memory ? 2 * size : kFirstCapacity;
+      void *grown = memory ? mremap(memory, size, capacity, MREMAP_MAYMOVE)
+                           : mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (grown == MAP_FAILED)
+        return addSystemError(error);
+      memory = static_cast<char *>(grown);
+      mappedBytes = capacity;
+    }
+    ssize_t count = ::read(descriptor, memory + size, mappedBytes - size);
+    if (count == 0)
+      return true;
+    if (count > 0)
+      size += count;
+    else if (errno != EINTR)
+      return addSystemError(error);
+  }
+}
+
+bool InputFile::read(Span part, char *destination, Message &error) const {
+  if (!isMapped) {
+    memcpy(destination, part.data, part.size);
+    return true;
+  }
+  for (size_t done = 0; done < part.size;) {
+    ssize_t count =
+        pread(descriptor, destination + done, part.size - done, off_t(part.data - memory + done));
+    if (count == 0)
+      return error.add("the file shrank while it was being read");
+    if (count > 0)
+      done += count;
+    else if (errno != EINTR)
+      return addSystemError(error);
+  }
+  return true;
+}
+
+Span InputFile::release() {
+  Span mapping{memory, mappedBytes};
+  memory = nullptr;
+  return mapping;
+}
+
+OutputFile::~OutputFile() {
+  if (file)
+    fclose(file);
+  if (temporary[0])
+    unlink(temporary);
+}
+
+bool OutputFile::open(const char *path, Message &error) {
+  struct stat status;
+  bool exists = stat(path, &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) {
+    file = fopen(path, "we");
+    return file || addSystemError(error);
+  }
+  // Replaces what a symbolic link points to, rather than the link.
+  if (!(exists && realpath(path, destination)) &&
+      snprintf(destination, sizeof(destination), "%s", path) >= int(sizeof(destination)))
+    return error.add("%s", strerror(ENAMETOOLONG));
+  for (int attempt = 0; !file; ++attempt) {
+    snprintf(temporary, sizeof(temporary), "%s.%d-%d.tmp", destination, getpid(), attempt);
+    file = fopen(temporary, "wxe");
+    if (!file && errno != EEXIST) {
+      temporary[0] = '\0';
+      return addSystemError(error);
+    }
+  }
+  if (exists)
+    fchmod(fileno(file), status.st_mode & ACCESSPERMS);
+  return true;
+}
+
+bool OutputFile::commit(bool durable, Message &error) {
+  bool replaces = temporary[0] != '\0';
+  if (fflush(file) != 0 || ferror(file) || (replaces && durable && fdatasync(fileno(file)) != 0))
+    return addSystemError(error);
+  int closed = fclose(file);
+  file = nullptr;
+  if (closed != 0 || (replaces && rename(temporary, destination) != 0))
+    return addSystemError(error);
+  temporary[0] = '\0';
+  return true;
+}
+
+bool hasSuffix(const char *path, const char *suffix) {
+  size_t length = strlen(path), suffixLength = strlen(suffix);
+  return length >= suffixLength && strcmp(path + length - suffixLength, suffix) == 0;
+}
+
+} // namespace kina::rt

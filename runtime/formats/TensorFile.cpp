@@ -1,0 +1,41 @@
+#include "formats/TensorFile.h"
+
+#include "formats/Npy.h"
+
+namespace kina::rt {
+
+bool TensorFile::open(const char *path, Message &error) {
+  isNpy = hasSuffix(path, ".npy");
+  return file.open(path, error) && (isNpy || index.parse(file.contents(), error));
+}
+
+bool TensorFile::find(const char *name, const TensorView &wanted, StoredTensor &tensor,
+                      Message &error) const {
+  if (isNpy)
+    return parseNpy(file.contents(), wanted.element, tensor, error) &&
+           checkType(tensor.view(), wanted, error);
+  return index.find(name, tensor, error) &&
+         (checkType(tensor.view(), wanted, error) || error.add(" for '%s'", name));
+}
+
+bool readTensor(const InputFile &file, const StoredTensor &tensor, char *destination,
+                Message &error) {
+  if (tensor.hasNativeLayout())
+    return file.read({tensor.data, size_t(tensor.view().bytes())}, destination, error);
+  tensor.copyTo(destination);
+  return true;
+}
+
+bool saveTensors(const char *path, const char *const *names, const TensorView *tensors,
+                 size_t count, Message &error) {
+  bool isNpy = hasSuffix(path, ".npy");
+  if (isNpy && count != 1)
+    return error.add("an npy file holds one tensor, not %zu", count);
+  OutputFile file;
+  return file.open(path, error) &&
+         (isNpy ? writeNpy(file.stream(), tensors[0], error)
+                : writeSafetensors(file.stream(), names, tensors, count, error)) &&
+         file.commit(/*durable=*/true, error);
+}
+
+} // namespace kina::rt

@@ -1,0 +1,83 @@
+#include "formats/TensorView.h"
+
+#include <inttypes.h>
+
+namespace kina::rt {
+
+/// The size of one number: a complex element has two.
+static size_t numberBytes(kina_element_type element) {
+  size_t bytes = (kElements[element].bits + 7) / 8;
+  return kElements[element].kind == ElementKind::Complex ? bytes / 2 : bytes;
+}
+
+bool StoredTensor::hasNativeLayout() const {
+  // A file may spell true as any non-zero byte.
+  return element != KINA_I1 && !(isColumnMajor && rank > 1) &&
+         !(isBigEndian && numberBytes(element) > 1);
+}
+
+bool StoredTensor::isAligned() const { return uintptr_t(data) % numberBytes(element) == 0; }
+
+static void copyFromColumnMajor(const StoredTensor &tensor, char *destination) {
+  int64_t elementBytes = kElements[tensor.element].bits / 8;
+  int64_t strides[StoredTensor::kMaxRank], index[StoredTensor::kMaxRank] = {};
+  for (int64_t dim = 0; dim < tensor.rank; ++dim)
+    strides[dim] = dim == 0 ? elementBytes : strides[dim - 1] * tensor.sizes[dim - 1];
+  int64_t offset = 0;
+  for (char *end = destination + tensor.view().bytes(); destination != end;
+       destination += elementBytes) {
+    memcpy(destination, tensor.data + offset, elementBytes);
+    for (int64_t dim = tensor.rank - 1; dim >= 0; --dim) {
+      offset += strides[dim];
+      if (++index[dim] < tensor.sizes[dim])
+        break;
+      offset -= strides[dim] * tensor.sizes[dim];
+      index[dim] = 0;
+    }
+  }
+}
+
+static void reverseBytes(char *first, char *last) {
+  for (; first < last; ++first, --last) {
+    char byte = *first;
+    *first = *last;
+    *last = byte;
+  }
+}
+
+void StoredTensor::copyTo(char *destination) const {
+  size_t bytes = view().bytes();
+  if (bytes == 0)
+    return;
+  if (isColumnMajor)
+    copyFromColumnMajor(*this, destination);
+  else
+    memcpy(destination, data, bytes);
+  if (isBigEndian)
+    for (size_t offset = 0, width = numberBytes(element); offset < bytes; offset += width)
+      reverseBytes(destination + offset, destination + offset + width - 1);
+  if (element == KINA_I1)
+    for (size_t offset = 0; offset < bytes; ++offset)
+      destination[offset] = char(destination[offset] != 0);
+}
+
+void addType(Message &message, const TensorView &tensor) {
+  for (int64_t dim = 0; dim < tensor.rank; ++dim)
+    message.add("%" PRId64 "x", tensor.sizes[dim]);
+  message.add("%s", kElements[tensor.element].name);
+}
+
+bool checkType(const TensorView &found, const TensorView &wanted, Message &error) {
+  bool agrees = areInterchangeable(found.element, wanted.element) && found.rank == wanted.rank;
+  for (int64_t dim = 0; agrees && dim < found.rank; ++dim)
+    agrees = found.sizes[dim] == wanted.sizes[dim];
+  if (agrees)
+    return true;
+  error.add("expected ");
+  addType(error, wanted);
+  error.add(", but found ");
+  addType(error, found);
+  return false;
+}
+
+} // namespace kina::rt

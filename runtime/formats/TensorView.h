@@ -1,0 +1,45 @@
+// Tensors whose memory belongs to someone else.
+#pragma once
+
+#include "base/Message.h"
+#include "formats/ElementType.h"
+
+namespace kina::rt {
+
+/// In the layout of the library interface.
+struct TensorView {
+  kina_element_type element;
+  int64_t rank;
+  const int64_t *sizes;
+  const char *data;
+
+  int64_t bytes() const { return byteSize(element, sizes, rank); }
+};
+
+/// As a file holds it.
+struct StoredTensor {
+  /// NumPy's limit.
+  static constexpr int kMaxRank = 64;
+
+  kina_element_type element = KINA_F32;
+  int64_t rank = 0;
+  int64_t sizes[kMaxRank] = {};
+  const char *data = nullptr;
+  bool isColumnMajor = false;
+  bool isBigEndian = false;
+
+  TensorView view() const { return {element, rank, sizes, data}; }
+  /// Whether the bytes are in the layout of the library interface, apart from their alignment.
+  bool hasNativeLayout() const;
+  bool isAligned() const;
+  /// Writes the elements in the layout of the library interface.
+  void copyTo(char *destination) const;
+};
+
+/// Adds `2x3xf32` to the message.
+void addType(Message &message, const TensorView &tensor);
+
+/// Checks that a file's tensor can stand for one of the `wanted` type.
+bool checkType(const TensorView &found, const TensorView &wanted, Message &error);
+
+} // namespace kina::rt

@@ -1,0 +1,239 @@
+#include "library/ThreadPool.h"
+
+#include "base/Clock.h"
+#include "base/Pages.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace kina::rt {
+namespace {
+
+/// A share is cut into this many units. Its owner takes 8, 4, 2, 1 and 1 of them.
+constexpr int64_t kUnitsPerShare = 16;
+/// A hand-off takes 0.1 us to a spinning thread and 13 to 60 us to a sleeping one, so workers spin
+/// through the serial stretches of a call. After the first part they offer their core to others.
+constexpr int64_t kSpinNanoseconds = 50'000;
+constexpr int64_t kStayAwakeNanoseconds = 300'000;
+/// A caller that has waited this long loses little by napping.
+constexpr int64_t kCallerNapsAfterNanoseconds = 10'000'000;
+
+/// Paces a loop that polls memory.
+class Backoff {
+public:
+  /// Waits a moment, and returns about how long the loop has gone on.
+  int64_t wait() {
+    constexpr int kPausesPerClockRead = 32;
+    if (elapsed > kSpinNanoseconds) {
+      sched_yield();
+    } else {
+      pause();
+      if (++pauses % kPausesPerClockRead != 0)
+        return elapsed;
+    }
+    int64_t now = nanoseconds();
+    start = start ? start : now;
+    return elapsed = now - start;
+  }
+
+private:
+  static void pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+
+  int pauses = 0;
+  int64_t start = 0;
+  int64_t elapsed = 0;
+};
+
+/// One thread's part of a kernel.
+struct Share {
+  /// The units that nobody has taken: the first in the low half, the end in the high half.
+  uint64_t untaken;
+  // A thread reads these only while it holds a unit. The kernel cannot end until it is done, so
+  // even a thread that wakes several kernels late sees the fields that belong to its unit.
+  kina_kernel kernel;
+  const void *captures;
+  int64_t firstTask;
+  int64_t taskCount;
+  int64_t unitCount;
+
+  static uint64_t pack(uint64_t first, uint64_t end) { return first | end << 32; }
+
+  bool hasWork(int order = __ATOMIC_RELAXED) const {
+    uint64_t units = __atomic_load_n(&untaken, order);
+    return uint32_t(units) != units >> 32;
+  }
+
+  /// Takes half of what is left and runs it. Returns the number of units, 0 if there were none.
+  uint64_t runChunk(bool fromBack, char *scratch) {
+    uint64_t units = __atomic_load_n(&untaken, __ATOMIC_RELAXED), first, count, rest;
+    do {
+      uint64_t front = uint32_t(units), end = units >> 32;
+      if (front == end)
+        return 0;
+      count = (end - front + 1) / 2;
+      first = fromBack ? end - count : front;
+      rest = fromBack ? pack(front, first) : pack(front + count, end);
+    } while (!__atomic_compare_exchange_n(&untaken, &units, rest, /*weak=*/true, __ATOMIC_ACQUIRE,
+                                          __ATOMIC_RELAXED));
+    kernel(captures, taskAt(first), taskAt(first + count), scratch);
+    return count;
+  }
+
+  uint64_t runAll(char *scratch) {
+    uint64_t total = 0;
+    while (uint64_t units = runChunk(/*fromBack=*/false, scratch))
+      total += units;
+    return total;
+  }
+
+  int64_t taskAt(int64_t unit) const {
+    return firstTask + (unitCount == taskCount ? unit : taskCount * unit / kUnitsPerShare);
+  }
+};
+
+} // namespace
+
+/// Member 0 is the caller.
+struct ThreadPool::Member {
+  alignas(kCacheLine) Share share;
+  /// A futex, on a line that is seldom written.
+  alignas(kCacheLine) uint32_t isAsleep;
+  ThreadPool *pool;
+  char *scratch;
+  pthread_t thread;
+
+  void wake() {
+    if (__atomic_load_n(&isAsleep, __ATOMIC_RELAXED) &&
+        __atomic_exchange_n(&isAsleep, 0, __ATOMIC_SEQ_CST))
+      syscall(SYS_futex, &isAsleep, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
+  }
+};
+
+ThreadPool *ThreadPool::create(int threads, char *callerScratch, size_t scratchBytes) {
+  void *memory = aligned_alloc(kCacheLine, sizeof(ThreadPool) + threads * sizeof(Member));
+  if (!memory)
+    return nullptr;
+  auto *pool = static_cast<ThreadPool *>(memory);
+  *pool = ThreadPool();
+  pool->members = reinterpret_cast<Member *>(pool + 1);
+  pool->scratchBytes = scratchBytes;
+  pool->processId = getpid();
+  pool->members[0] = {.pool = pool, .scratch = callerScratch};
+
+  // Workers inherit a mask that leaves asynchronous signals to the host program's threads.
+  sigset_t blocked, previous;
+  sigfillset(&blocked);
+  constexpr int kFaults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP};
+  for (int fault : kFaults)
+    sigdelset(&blocked, fault);
+  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  for (pool->memberCount = 1; pool->memberCount < threads; ++pool->memberCount) {
+    Member &worker = pool->members[pool->memberCount];
+    worker = {.pool = pool, .scratch = allocatePages(scratchBytes)};
+    if (!worker.scratch || pthread_create(&worker.thread, nullptr, workerMain, &worker) != 0) {
+      releasePages(worker.scratch, scratchBytes);
+      break;
+    }
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return pool;
+}
+
+void ThreadPool::destroy() {
+  __atomic_store_n(&isStopping, true, __ATOMIC_SEQ_CST);
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  for (int i = 1; i < memberCount; ++i)
+    members[i].wake();
+  for (int i = 1; i < memberCount; ++i) {
+    if (getpid() == processId)
+      pthread_join(members[i].thread, nullptr);
+    releasePages(members[i].scratch, scratchBytes);
+  }
+  free(this);
+}
+
+/// Returns false when the pool is stopping.
+bool ThreadPool::waitForShare(Member &worker) {
+  for (Backoff backoff; !worker.share.hasWork();) {
+    if (__atomic_load_n(&isStopping, __ATOMIC_RELAXED))
+      return false;
+    if (backoff.wait() < kStayAwakeNanoseconds)
+      continue;
+    __atomic_store_n(&worker.isAsleep, 1, __ATOMIC_SEQ_CST);
+    if (!worker.share.hasWork(__ATOMIC_SEQ_CST) && !__atomic_load_n(&isStopping, __ATOMIC_SEQ_CST))
+      syscall(SYS_futex, &worker.isAsleep, FUTEX_WAIT_PRIVATE, 1, nullptr, nullptr, 0);
+    __atomic_store_n(&worker.isAsleep, 0, __ATOMIC_RELAXED);
+    backoff = Backoff();
+  }
+  return true;
+}
+
+/// Runs one chunk of another's share. Returns its units.
+uint64_t ThreadPool::steal(Member &thief) {
+  int self = int(&thief - members);
+  for (int distance = 1; distance < memberCount; ++distance) {
+    int victim = self + distance - (self + distance < memberCount ? 0 : memberCount);
+    if (uint64_t units = members[victim].share.runChunk(/*fromBack=*/true, thief.scratch))
+      return units;
+  }
+  return 0;
+}
+
+void *ThreadPool::workerMain(void *member) {
+  Member &worker = *static_cast<Member *>(member);
+  ThreadPool &pool = *worker.pool;
+  while (pool.waitForShare(worker)) {
+    uint64_t units = worker.share.runAll(worker.scratch);
+    // Its own share comes first again as soon as the next kernel begins.
+    while (units != 0) {
+      __atomic_fetch_add(&pool.finishedUnits, units, __ATOMIC_RELEASE);
+      units = worker.share.hasWork() ? 0 : pool.steal(worker);
+    }
+  }
+  return nullptr;
+}
+
+void ThreadPool::awaitWorkers() {
+  for (Backoff backoff; __atomic_load_n(&finishedUnits, __ATOMIC_ACQUIRE) != takenUnits;)
+    if (backoff.wait() > kCallerNapsAfterNanoseconds)
+      usleep(50);
+}
+
+void ThreadPool::run(kina_kernel kernel, const void *captures, int64_t count) {
+  int64_t sharers = count < memberCount ? count : memberCount;
+  int64_t least = count / sharers, larger = count % sharers;
+  for (int64_t i = sharers - 1; i >= 0; --i) {
+    Share &share = members[i].share;
+    int64_t tasks = least + (i < larger), units = tasks < kUnitsPerShare ? tasks : kUnitsPerShare;
+    share.kernel = kernel;
+    share.captures = captures;
+    share.firstTask = i * least + (i < larger ? i : larger);
+    share.taskCount = tasks;
+    share.unitCount = units;
+    __atomic_store_n(&share.untaken, Share::pack(0, units), __ATOMIC_RELEASE);
+    takenUnits += units;
+  }
+  // Either a worker that is falling asleep sees its share, or this thread sees that it sleeps.
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  for (int64_t i = 1; i < sharers; ++i)
+    members[i].wake();
+
+  Member &caller = members[0];
+  takenUnits -= caller.share.runAll(caller.scratch);
+  while (uint64_t units = steal(caller))
+    takenUnits -= units;
+  awaitWorkers();
+}
+
+} // namespace kina::rt

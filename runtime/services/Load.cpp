@@ -1,0 +1,47 @@
+#include "base/Pages.h"
+#include "formats/TensorFile.h"
+#include "services/Request.h"
+
+using namespace kina::rt;
+
+static int32_t load(kina_context *context, const FileRequest &request, void **tensors, bool lends) {
+  if (!request.isValid())
+    return failForMemory(context);
+  TensorFile file;
+  Message cause;
+  if (!file.open(request.path(), cause))
+    return request.fail(context, "load", cause);
+  for (size_t i = 0; i < request.tensorCount; ++i) {
+    StoredTensor stored;
+    if (!file.find(request.names()[i], request.tensors[i], stored, cause))
+      return request.fail(context, "load", cause);
+    if (lends && stored.hasNativeLayout() && stored.isAligned()) {
+      tensors[i] = const_cast<char *>(stored.data);
+      continue;
+    }
+    if (lends) {
+      size_t bytes = stored.view().bytes();
+      tensors[i] = allocatePages(bytes);
+      if (!tensors[i] || !keepMapped(context, tensors[i], mappedLength(bytes)))
+        return failForMemory(context);
+    }
+    if (!readTensor(file.input(), stored, static_cast<char *>(tensors[i]), cause))
+      return request.fail(context, "load", cause);
+  }
+  if (!lends)
+    return KINA_OK;
+  Span mapping = file.input().release();
+  return keepMapped(context, mapping.data, mapping.size) ? KINA_OK : failForMemory(context);
+}
+
+/// Copies into the results' memory.
+extern "C" int32_t kina_rt_load(kina_context *context, const char *payload, const int64_t *integers,
+                                void **tensors) {
+  return load(context, FileRequest(payload, integers, tensors), tensors, /*lends=*/false);
+}
+
+/// Lends the results' memory: the mapped file itself, wherever its layout allows.
+extern "C" int32_t kina_rt_map(kina_context *context, const char *payload, const int64_t *integers,
+                               void **tensors) {
+  return load(context, FileRequest(payload, integers, tensors), tensors, /*lends=*/true);
+}

@@ -1,0 +1,62 @@
+// What `lowerEffects` passes to the services that print, load and save.
+#pragma once
+
+#include "formats/TensorView.h"
+#include "library/Context.h"
+
+#include <stdlib.h>
+
+namespace kina::rt {
+
+/// The payload is `stringCount` strings, each ended by a zero. The integers are the counts of
+/// strings and of tensors, then each tensor's element type, rank and sizes.
+class Request {
+public:
+  Request(const char *payload, const int64_t *integers, void **addresses)
+      : stringCount(integers[0]), tensorCount(integers[1]),
+        strings(static_cast<const char **>(calloc(stringCount + 1, sizeof(char *)))),
+        tensors(static_cast<TensorView *>(calloc(tensorCount + 1, sizeof(TensorView)))) {
+    if (!isValid())
+      return;
+    for (size_t i = 0; i < stringCount; ++i, payload += strlen(payload) + 1)
+      strings[i] = payload;
+    integers += 2;
+    for (size_t i = 0; i < tensorCount; ++i, integers += 2 + integers[1])
+      tensors[i] = {kina_element_type(integers[0]), integers[1], integers + 2,
+                    static_cast<const char *>(addresses[i])};
+  }
+  Request(const Request &) = delete;
+  ~Request() {
+    free(static_cast<void *>(strings));
+    free(tensors);
+  }
+
+  /// False if there was no memory for it.
+  bool isValid() const { return strings && tensors; }
+
+  size_t stringCount;
+  size_t tensorCount;
+  const char **strings;
+  TensorView *tensors;
+};
+
+/// The strings are the op's location, the file's path, and the tensors' names.
+class FileRequest : public Request {
+public:
+  using Request::Request;
+
+  const char *path() const { return strings[1]; }
+  const char *const *names() const { return strings + 2; }
+
+  kina_status fail(kina_context *context, const char *verb, const Message &cause) const {
+    Message message;
+    message.add("%s: cannot %s '%s': %s", strings[0], verb, path(), cause.text());
+    return rt::fail(context, KINA_IO_ERROR, message.text());
+  }
+};
+
+inline kina_status failForMemory(kina_context *context) {
+  return fail(context, KINA_OUT_OF_MEMORY, "out of memory");
+}
+
+} // namespace kina::rt

@@ -1,0 +1,15 @@
+#include "formats/TensorFile.h"
+#include "services/Request.h"
+
+using namespace kina::rt;
+
+extern "C" int32_t kina_rt_save(kina_context *context, const char *payload, const int64_t *integers,
+                                void **tensors) {
+  FileRequest request(payload, integers, tensors);
+  if (!request.isValid())
+    return failForMemory(context);
+  Message cause;
+  if (!saveTensors(request.path(), request.names(), request.tensors, request.tensorCount, cause))
+    return request.fail(context, "save", cause);
+  return KINA_OK;
+}

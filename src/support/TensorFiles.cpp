@@ -1,0 +1,140 @@
+#include "support/TensorFiles.h"
+
+#include "formats/Npy.h"
+#include "formats/TensorFile.h"
+#include "support/RuntimeView.h"
+
+namespace kina {
+
+static llvm::Error cannot(StringRef verb, StringRef path, const rt::Message &cause) {
+  return llvm::createStringError("cannot " + verb + " '" + path + "': " + cause.text());
+}
+
+/// Copies rather than maps: a tensor's own memory is on huge pages, and so is faster to stream.
+static bool append(const rt::InputFile &file, const rt::StoredTensor &stored,
+                   std::vector<Tensor> &tensors, rt::Message &cause) {
+  std::optional<Tensor> tensor =
+      Tensor::allocate({stored.element, {stored.sizes, stored.sizes + stored.rank}});
+  if (!tensor)
+    return cause.add("not enough memory");
+  tensors.push_back(*tensor);
+  return rt::readTensor(file, stored, tensor->data(), cause);
+}
+
+llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected) {
+  rt::InputFile file;
+  rt::StoredTensor stored;
+  rt::Message cause;
+  std::vector<Tensor> tensors;
+  if (!file.open(path.c_str(), cause) || !rt::parseNpy(file.contents(), expected, stored, cause) ||
+      !append(file, stored, tensors, cause))
+    return cannot("read", path, cause);
+  return tensors.front();
+}
+
+llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type) {
+  rt::InputFile file;
+  rt::Message cause;
+  if (!file.open(path.c_str(), cause))
+    return cannot("read", path, cause);
+  int64_t bytes = *byteSizeOf(type);
+  if (int64_t(file.contents().size) != bytes)
+    return llvm::createStringError("'" + path + "' has " + Twine(file.contents().size) +
+                                   " bytes, but " + spelling(type) + " takes " + Twine(bytes));
+  // Read as one row, since raw files have no limit on their rank.
+  rt::StoredTensor stored{type.element, 1, {}, file.contents().data};
+  stored.sizes[0] = rt::elementCount(type.sizes.data(), int64_t(type.sizes.size()));
+  std::vector<Tensor> tensors;
+  if (!append(file, stored, tensors, cause))
+    return cannot("read", path, cause);
+  return tensors.front().viewAs(type);
+}
+
+static llvm::Error writeFile(const std::string &path,
+                             function_ref<bool(FILE *, rt::Message &)> write) {
+  rt::OutputFile file;
+  rt::Message cause;
+  if (!file.open(path.c_str(), cause) || !write(file.stream(), cause) ||
+      !file.commit(/*durable=*/false, cause))
+    return cannot("write", path, cause);
+  return llvm::Error::success();
+}
+
+llvm::Error replaceFile(const std::string &path, ArrayRef<StringRef> parts) {
+  return writeFile(path, [&](FILE *stream, rt::Message &) {
+    for (StringRef part : parts)
+      fwrite(part.data(), 1, part.size(), stream);
+    return true;
+  });
+}
+
+llvm::Error writeTensor(const std::string &path, const Tensor &tensor) {
+  if (!StringRef(path).ends_with(".npy"))
+    return replaceFile(path, StringRef(tensor.data(), tensor.byteSize()));
+  return writeFile(path, [&](FILE *stream, rt::Message &cause) {
+    return rt::writeNpy(stream, viewOf(tensor), cause);
+  });
+}
+
+llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path) {
+  rt::InputFile file;
+  rt::Safetensors index;
+  rt::Message cause;
+  if (!file.open(path.c_str(), cause) || !index.parse(file.contents(), cause))
+    return cannot("read", path, cause);
+  std::vector<std::string> names(index.size());
+  for (size_t i = 0; i < names.size(); ++i)
+    names[i] = index.name(i);
+  return names;
+}
+
+llvm::Expected<std::vector<Tensor>> readSafetensors(const std::string &path,
+                                                    ArrayRef<std::string> names) {
+  rt::InputFile file;
+  rt::Safetensors index;
+  rt::Message cause;
+  if (!file.open(path.c_str(), cause) || !index.parse(file.contents(), cause))
+    return cannot("read", path, cause);
+  std::vector<Tensor> tensors;
+  for (const std::string &name : names)
+    if (rt::StoredTensor stored;
+        !index.find(name.c_str(), stored, cause) || !append(file, stored, tensors, cause))
+      return cannot("read", path, cause);
+  return tensors;
+}
+
+/// npy needs no names.
+static std::vector<std::string> padNames(ArrayRef<std::string> names, size_t count) {
+  std::vector<std::string> padded = names.vec();
+  padded.resize(count);
+  return padded;
+}
+
+llvm::Expected<std::vector<Tensor>>
+loadTensors(const std::string &path, ArrayRef<std::string> names, ArrayRef<TensorSpec> types) {
+  rt::TensorFile file;
+  rt::Message cause;
+  if (!file.open(path.c_str(), cause))
+    return cannot("load", path, cause);
+  std::vector<Tensor> tensors;
+  for (auto [name, type] : llvm::zip_equal(padNames(names, types.size()), types)) {
+    rt::StoredTensor stored;
+    if (!file.find(name.c_str(), viewOf(type), stored, cause) ||
+        !append(file.input(), stored, tensors, cause))
+      return cannot("load", path, cause);
+    tensors.back() = tensors.back().viewAs(type);
+  }
+  return tensors;
+}
+
+llvm::Error saveTensors(const std::string &path, ArrayRef<std::string> names,
+                        ArrayRef<Tensor> values) {
+  std::vector<std::string> padded = padNames(names, values.size());
+  rt::Message cause;
+  if (!rt::saveTensors(path.c_str(), cStringsOf(padded).data(), viewsOf(values).data(),
+                       values.size(), cause))
+    return cannot("save", path, cause);
+  return llvm::Error::success();
+}
+
+} // namespace kina

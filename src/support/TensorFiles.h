@@ -1,0 +1,30 @@
+// Tensors in npy, safetensors and raw files. Every error names the file.
+#pragma once
+
+#include "support/Tensor.h"
+
+#include "llvm/Support/Error.h"
+
+namespace kina {
+
+/// `expected` names the element type where the file has only opaque bytes, as for bf16.
+llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected);
+llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type);
+/// Writes npy if the name ends in `.npy`, and raw bytes otherwise.
+llvm::Error writeTensor(const std::string &path, const Tensor &tensor);
+
+llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path);
+llvm::Expected<std::vector<Tensor>> readSafetensors(const std::string &path,
+                                                    ArrayRef<std::string> names);
+
+/// What `kina.load` does: reads npy or safetensors, and checks each tensor's type.
+llvm::Expected<std::vector<Tensor>>
+loadTensors(const std::string &path, ArrayRef<std::string> names, ArrayRef<TensorSpec> types);
+/// What `kina.save` does: replaces an npy or safetensors file, atomically.
+llvm::Error saveTensors(const std::string &path, ArrayRef<std::string> names,
+                        ArrayRef<Tensor> values);
+
+/// Replaces any file atomically, with the concatenation of `parts`.
+llvm::Error replaceFile(const std::string &path, ArrayRef<StringRef> parts);
+
+} // namespace kina
