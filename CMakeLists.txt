@@ -16,3 +16,7 @@ add_subdirectory(src/core)
 add_subdirectory(src/interp)
 
 add_subdirectory(src/target)
+
+# These use all of the above, and stay last.
+add_subdirectory(src/driver)
+add_subdirectory(src/cli)

@@ -1,0 +1,178 @@
+#include "cli/Commands.h"
+#include "cli/Values.h"
+
+#include "llvm/Support/JSON.h"
+
+#include <chrono>
+
+namespace kina::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
+using Call = function_ref<llvm::Error()>;
+
+/// Long enough to fault in memory, wake the workers and fill the caches.
+constexpr Milliseconds kWarmUp{100};
+constexpr Milliseconds kSampling{400};
+constexpr size_t kFewestSamples = 3;
+/// Quicker calls are timed in batches, so that reading the clock does not count.
+constexpr Milliseconds kShortestSample{0.005};
+
+struct Measurements {
+  /// The time of one call in each sample, in increasing order.
+  std::vector<double> milliseconds;
+  int64_t runs = 0;
+  /// Totals over those runs, slowest first.
+  std::vector<kina_kernel_profile> kernels;
+
+  double median() const {
+    size_t count = milliseconds.size();
+    return (milliseconds[(count - 1) / 2] + milliseconds[count / 2]) / 2;
+  }
+};
+
+/// Returns the number of calls to time together.
+llvm::Expected<int64_t> warmUp(Call call) {
+  int64_t runs = 0;
+  for (Clock::time_point start = Clock::now(); runs == 0 || Clock::now() - start < kWarmUp; ++runs)
+    if (llvm::Error error = call())
+      return error;
+  return 1 + int64_t(kShortestSample / kWarmUp * double(runs));
+}
+
+llvm::Expected<Measurements> measure(Call call, const PreparedCall *profiled) {
+  SilencedOutput silence;
+  llvm::Expected<int64_t> batch = warmUp(call);
+  if (!batch)
+    return batch.takeError();
+  std::vector<kina_kernel_profile> before;
+  if (profiled)
+    before = profiled->profile();
+
+  Measurements result;
+  for (Clock::time_point begin = Clock::now(), end = begin;
+       result.milliseconds.size() < kFewestSamples || end - begin < kSampling;) {
+    Clock::time_point start = Clock::now();
+    for (int64_t i = 0; i < *batch; ++i)
+      if (llvm::Error error = call())
+        return error;
+    end = Clock::now();
+    result.milliseconds.push_back(Milliseconds(end - start).count() / double(*batch));
+    result.runs += *batch;
+  }
+  llvm::sort(result.milliseconds);
+
+  for (auto [i, earlier] : llvm::enumerate(before)) {
+    kina_kernel_profile kernel = profiled->profile()[i];
+    kernel.runs -= earlier.runs;
+    kernel.nanoseconds -= earlier.nanoseconds;
+    if (kernel.runs > 0)
+      result.kernels.push_back(kernel);
+  }
+  llvm::sort(result.kernels,
+             [](auto &left, auto &right) { return left.nanoseconds > right.nanoseconds; });
+  return result;
+}
+
+/// The high-water mark of resident memory. Unlike getrusage's, it begins anew with each program.
+int64_t peakBytes() {
+  auto status = llvm::MemoryBuffer::getFileAsStream("/proc/self/status");
+  int64_t kibibytes = 0;
+  if (status)
+    (*status)->getBuffer().split("VmHWM:").second.ltrim().consumeInteger(10, kibibytes);
+  return kibibytes * 1024;
+}
+
+/// The time of a kernel's runs within one call.
+double millisecondsOf(const kina_kernel_profile &kernel, const Measurements &measured) {
+  return double(kernel.nanoseconds) / 1e6 / double(measured.runs);
+}
+
+void printJson(const Program &program, const Measurements &measured, bool withKernels) {
+  llvm::json::Object report{{"compile_ms", program.compileMilliseconds},
+                            {"median_ms", measured.median()},
+                            {"min_ms", measured.milliseconds.front()},
+                            {"runs", measured.runs},
+                            {"peak_bytes", peakBytes()}};
+  auto utf8 = [](StringRef text) {
+    return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+  };
+  llvm::json::Array kernels;
+  for (const kina_kernel_profile &kernel : measured.kernels)
+    kernels.push_back(llvm::json::Object{{"description", utf8(kernel.description)},
+                                         {"location", utf8(kernel.location)},
+                                         {"ms", millisecondsOf(kernel, measured)},
+                                         {"runs", kernel.runs / measured.runs},
+                                         {"flops", kernel.flops},
+                                         {"bytes", kernel.bytes}});
+  if (withKernels)
+    report["kernels"] = std::move(kernels);
+  puts(llvm::formatv("{0}", llvm::json::Value(std::move(report))).str().c_str());
+}
+
+void printKernels(const Measurements &measured) {
+  double total = 0;
+  for (const kina_kernel_profile &kernel : measured.kernels)
+    total += double(kernel.nanoseconds);
+  printf("\n%10s %6s %7s %8s %7s  %s\n", "ms", "share", "runs", "GFLOP/s", "GB/s", "kernel");
+  for (const kina_kernel_profile &kernel : measured.kernels) {
+    auto rate = [&](int64_t amount) -> std::string {
+      if (amount == 0 || kernel.nanoseconds == 0)
+        return "-";
+      return llvm::formatv("{0:F1}",
+                           double(amount) * double(kernel.runs) / double(kernel.nanoseconds));
+    };
+    printf("%10.4f %5.1f%% %7lld %8s %7s  %s  %s\n", millisecondsOf(kernel, measured),
+           100 * double(kernel.nanoseconds) / total, (long long)(kernel.runs / measured.runs),
+           rate(kernel.flops).c_str(), rate(kernel.bytes).c_str(), kernel.description,
+           kernel.location);
+  }
+}
+
+void printText(const Program &program, const Measurements &measured, bool withKernels) {
+  printf("@%s: median %.4g ms, least %.4g ms, %lld runs\n", program.signature.name.c_str(),
+         measured.median(), measured.milliseconds.front(), (long long)measured.runs);
+  printf("compiled in %.0f ms; peak memory %.1f MB\n", program.compileMilliseconds,
+         double(peakBytes()) / 1e6);
+  if (withKernels)
+    printKernels(measured);
+}
+
+} // namespace
+
+llvm::Error bench(const Flags &flags) {
+  if (flags.options.profile && flags.target != Target::Cpu)
+    return llvm::createStringError("--profile needs --target=cpu");
+  llvm::Expected<Program> program = Program::load(flags, CacheUse::Bypass);
+  if (!program)
+    return program.takeError();
+  llvm::Expected<std::vector<Tensor>> arguments = readArguments(*program, flags);
+  if (!arguments)
+    return arguments.takeError();
+  llvm::Expected<ResultHandler> handler = ResultHandler::create(*program, flags, *arguments);
+  if (!handler)
+    return handler.takeError();
+
+  std::unique_ptr<PreparedCall> prepared;
+  if (SilencedOutput silence; program->library)
+    if (llvm::Error error =
+            PreparedCall::create(program->library, program->entry, *arguments, flags.threads)
+                .moveInto(prepared))
+      return error;
+  std::vector<Tensor> interpreted;
+  auto call = [&] {
+    return prepared ? prepared->run()
+                    : program->reference->interpret(*arguments).moveInto(interpreted);
+  };
+  llvm::Expected<Measurements> measured =
+      measure(call, flags.options.profile ? prepared.get() : nullptr);
+  if (!measured)
+    return measured.takeError();
+  if (flags.options.profile && measured->kernels.empty())
+    llvm::errs() << "note: no kernel was timed; a library must be compiled with --profile\n";
+  (flags.json ? printJson : printText)(*program, *measured, flags.options.profile);
+  return handler->handle(prepared ? prepared->lastResults() : interpreted);
+}
+
+} // namespace kina::cli

@@ -1,0 +1,6 @@
+kina_library(kina_cli USES kina_driver)
+
+add_executable(kina main/Main.cpp)
+target_link_libraries(kina PRIVATE kina_cli kina_runtime)
+target_compile_definitions(kina PRIVATE KINA_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(kina REUSE_FROM kina_pch)

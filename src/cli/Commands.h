@@ -1,0 +1,16 @@
+// One function for each command.
+#pragma once
+
+#include "cli/Flags.h"
+
+namespace kina::cli {
+
+llvm::Error run(const Flags &flags);
+llvm::Error bench(const Flags &flags);
+llvm::Error compile(const Flags &flags);
+llvm::Error check(const Flags &flags);
+
+/// Takes `mlir-opt`'s command line, and returns the exit status.
+int opt(int argc, char **argv);
+
+} // namespace kina::cli

@@ -1,0 +1,92 @@
+// `kina compile` and `kina check`.
+#include "cli/Commands.h"
+#include "cli/Program.h"
+#include "support/TensorFiles.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace kina::cli {
+
+/// Unless a flag names a function or is about the arguments of one, every public
+/// function is an entry.
+static CompileOptions withAllEntries(CompileOptions options) {
+  options.allowManyEntries =
+      options.constants.empty() && options.constantNames.empty() && options.gradients.empty();
+  return options;
+}
+
+static llvm::Expected<std::string> emitText(llvm::MemoryBufferRef source, const Flags &flags) {
+  llvm::Expected<CpuTarget> target = CpuTarget::create(flags.options.cpu, flags.options.triple);
+  if (!target)
+    return target.takeError();
+  Compilation compilation(source, withAllEntries(flags.options), flags.settings);
+  if (llvm::Error error = compilation.lowerToCore())
+    return error;
+  llvm::Expected<std::string> text = compilation.emitText(*flags.emit, *target);
+  llvm::errs() << compilation.takeWarnings();
+  return text;
+}
+
+static llvm::Expected<std::string> emitLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
+  llvm::Expected<CompiledProgram> program =
+      buildProgram(source, withAllEntries(flags.options), flags.settings, CacheUse::Bypass);
+  if (!program)
+    return program.takeError();
+  llvm::errs() << program->warnings;
+  return std::move(program->library);
+}
+
+llvm::Error compile(const Flags &flags) {
+  StringRef path = flags.outputPath.empty() ? StringRef("-") : flags.outputPath;
+  if (!flags.emit && path.ends_with(".a"))
+    return llvm::createStringError("static libraries are not available in this version of Kina");
+  if (!flags.emit && !path.ends_with(".so"))
+    return llvm::make_error<UsageError>("compile needs -o NAME.so, or --emit=FORMAT");
+  if (flags.target != Target::Cpu && flags.emit != TextFormat::Core)
+    return llvm::createStringError("--target=ref has nothing to compile but --emit=core");
+  auto source = readSource(flags.file);
+  if (!source)
+    return source.takeError();
+  if (isLibrary(**source))
+    return llvm::createStringError("'" + flags.file + "' is already compiled");
+
+  llvm::Expected<std::string> output = (flags.emit ? emitText : emitLibrary)(**source, flags);
+  if (!output)
+    return output.takeError();
+  if (path != "-")
+    return replaceFile(path.str(), StringRef(*output));
+  fwrite(output->data(), 1, output->size(), stdout);
+  return llvm::Error::success();
+}
+
+static std::string formatParameters(ArrayRef<Parameter> parameters) {
+  SmallVector<std::string> items;
+  for (auto [position, parameter] : llvm::enumerate(parameters))
+    items.push_back((parameter.name == std::to_string(position) ? "" : parameter.name + ": ") +
+                    (parameter.isConstant ? "constant " : "") + spelling(parameter.type));
+  return "(" + llvm::join(items, ", ") + ")";
+}
+
+static llvm::Error printSignatures(ArrayRef<Signature> entries) {
+  for (const Signature &entry : entries)
+    printf("@%s%s -> %s\n", entry.name.c_str(), formatParameters(entry.arguments).c_str(),
+           formatParameters(entry.results).c_str());
+  return llvm::Error::success();
+}
+
+llvm::Error check(const Flags &flags) {
+  auto source = readSource(flags.file);
+  if (!source)
+    return source.takeError();
+  if (isLibrary(**source)) {
+    auto library = Library::fromBytes((*source)->getBuffer());
+    return library ? printSignatures((*library)->signatures()) : library.takeError();
+  }
+  Compilation compilation(**source, withAllEntries(flags.options), flags.settings);
+  if (llvm::Error error = compilation.lowerToCore())
+    return error;
+  llvm::errs() << compilation.takeWarnings();
+  return printSignatures(compilation.signatures());
+}
+
+} // namespace kina::cli

@@ -1,0 +1,218 @@
+#include "cli/Flags.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace kina::cli {
+
+char UsageError::ID = 0;
+
+namespace {
+
+using llvm::Error;
+
+Error misuse(const Twine &message) { return llvm::make_error<UsageError>(message); }
+
+Error unavailable(const Twine &what) {
+  return llvm::createStringError(what + " is not available in this version of Kina");
+}
+
+constexpr unsigned maskOf(Command command) { return 1U << unsigned(command); }
+constexpr unsigned kRun = maskOf(Command::Run), kBench = maskOf(Command::Bench),
+                   kCompile = maskOf(Command::Compile), kCalls = kRun | kBench,
+                   kBuilds = kCalls | kCompile, kAll = kBuilds | maskOf(Command::Check);
+
+struct Flag {
+  llvm::StringLiteral name;
+  /// Empty for a switch, which may still be given `=true` or `=false`.
+  llvm::StringLiteral valueName;
+  unsigned commands;
+  /// Empty for another tool's spelling, which the help leaves out.
+  llvm::StringLiteral help;
+  Error (*apply)(Flags &flags, StringRef value);
+};
+
+template <typename T, typename U>
+Error set(T &field, U value) {
+  field = T(value);
+  return Error::success();
+}
+
+Error add(std::vector<std::string> &list, StringRef value) {
+  list.push_back(value.str());
+  return Error::success();
+}
+
+template <typename T>
+Error setNumber(T &field, StringRef value, int64_t least, int64_t most) {
+  int64_t number = 0;
+  if (value.getAsInteger(10, number) || number < least || number > most)
+    return misuse("'" + value + "' is not a number from " + Twine(least) + " to " + Twine(most));
+  return set(field, number);
+}
+
+/// Reads `0,3-7`.
+Error addPositions(std::vector<unsigned> &positions, StringRef list) {
+  constexpr unsigned kMostArguments = 1 << 20;
+  for (StringRef item : llvm::split(list, ',')) {
+    auto [firstText, lastText] = item.split('-');
+    unsigned first = 0, last = 0;
+    if (firstText.getAsInteger(10, first) ||
+        (item.contains('-') ? lastText : firstText).getAsInteger(10, last) || last < first ||
+        last > kMostArguments)
+      return misuse("'" + list + "' is not a list of arguments such as 0,3-7");
+    llvm::append_range(positions, llvm::seq_inclusive(first, last));
+  }
+  return Error::success();
+}
+
+Error setTarget(Flags &flags, StringRef name) {
+  if (name == "cpu" || name == "llvm-cpu")
+    return set(flags.target, Target::Cpu);
+  if (name == "ref" || name == "vmla" || name == "vmvx")
+    return set(flags.target, Target::Reference);
+  if (name == "vulkan" || name == "vulkan-spirv")
+    return unavailable("the Vulkan target");
+  return misuse("unknown target '" + name + "': use cpu or ref");
+}
+
+Error setEmit(Flags &flags, StringRef name) {
+  flags.emit = llvm::StringSwitch<std::optional<TextFormat>>(name)
+                   .Case("core", TextFormat::Core)
+                   .Case("optimized", TextFormat::Optimized)
+                   .Case("llvm", TextFormat::LlvmIr)
+                   .Case("asm", TextFormat::Assembly)
+                   .Default(std::nullopt);
+  if (flags.emit)
+    return Error::success();
+  if (name == "tosa" || name == "spirv")
+    return unavailable("--emit=" + name);
+  return misuse("unknown format '" + name + "': use core, optimized, llvm or asm");
+}
+
+constexpr int kMostThreads = 1024;
+
+constexpr Flag kFlags[] = {
+    {"function", "NAME", kAll, "the entry point; default: main, else the only public function",
+     [](Flags &f, StringRef v) { return set(f.options.function, v); }},
+    {"input", "VALUE", kCalls, "once per argument: '2x2xf32=[1 2][3 4]', 4xi8=@x.bin or @x.npy",
+     [](Flags &f, StringRef v) { return add(f.inputs, v); }},
+    {"parameters", "FILE", kBuilds, "a safetensors file of constant arguments, matched by name",
+     [](Flags &f, StringRef v) { return set(f.parametersPath, v); }},
+    {"constant", "LIST", kBuilds, "arguments that keep their values between calls, such as 0,3-7",
+     [](Flags &f, StringRef v) { return addPositions(f.options.constants, v); }},
+    {"grad", "LIST", kAll, "also return the gradients of the results' sum for these arguments",
+     [](Flags &f, StringRef v) { return addPositions(f.options.gradients, v); }},
+    {"output", "@PATH", kCalls, "once per result: .npy or raw bytes; '-' prints, empty discards",
+     [](Flags &f, StringRef v) { return add(f.outputs, v); }},
+    {"expected_output", "VALUE", kCalls, "once per result: fail unless the result is close to it",
+     [](Flags &f, StringRef v) { return add(f.expectedOutputs, v); }},
+    {"output_max_element_count", "N", kRun, "elements printed of each result; default: 1024",
+     [](Flags &f, StringRef v) { return setNumber(f.printedElementLimit, v, 0, INT64_MAX); }},
+    {"verify", "", kCalls, "also run the reference interpreter, and fail on a difference",
+     [](Flags &f, StringRef v) { return set(f.verify, v == "true"); }},
+    {"json", "", kBench, "print the measurements as one JSON object",
+     [](Flags &f, StringRef v) { return set(f.json, v == "true"); }},
+    {"profile", "", kBench | kCompile, "time each kernel",
+     [](Flags &f, StringRef v) { return set(f.options.profile, v == "true"); }},
+    {"o", "PATH", kCompile, "the library (.so) or text to write; '-' prints",
+     [](Flags &f, StringRef v) { return set(f.outputPath, v); }},
+    {"emit", "FORMAT", kCompile, "write text instead of a library: core, optimized, llvm or asm",
+     setEmit},
+    {"target", "NAME", kBuilds, "cpu (default), or ref for the reference interpreter", setTarget},
+    {"cpu", "NAME", kBuilds, "an LLVM processor name, such as x86-64-v3; default: this machine",
+     [](Flags &f, StringRef v) { return set(f.options.cpu, v); }},
+    {"triple", "TRIPLE", kBuilds, "cross-compile; with --emit only",
+     [](Flags &f, StringRef v) { return set(f.options.triple, v); }},
+    {"threads", "N", kBuilds, "default: the cores that affinity and the cgroup quota allow",
+     [](Flags &f, StringRef v) { return setNumber(f.threads, v, 1, kMostThreads); }},
+    {"no-memory-reuse", "", kBuilds, "give every value its own, poisoned memory",
+     [](Flags &f, StringRef v) { return set(f.options.reuseMemory, v != "true"); }},
+    {"time-phases", "", kAll, "print the time of each phase of the compiler",
+     [](Flags &f, StringRef v) { return set(f.settings.timePhases, v == "true"); }},
+    {"time-passes", "", kAll, "print the time of each pass",
+     [](Flags &f, StringRef v) { return set(f.settings.timePasses, v == "true"); }},
+    {"verify-each", "", kAll, "check the IR after each pass",
+     [](Flags &f, StringRef v) { return set(f.settings.verifyEachPass, v == "true"); }},
+    {"print-ir-after-all", "", kAll, "print the IR after each pass that changes it",
+     [](Flags &f, StringRef v) { return set(f.settings.printIrAfterEachPass, v == "true"); }},
+    {"help", "", kAll, "print this",
+     [](Flags &f, StringRef v) { return set(f.wantsHelp, v == "true"); }},
+
+    {"h", "", kAll, "", [](Flags &f, StringRef v) { return set(f.wantsHelp, v == "true"); }},
+    {"input-value", "VALUE", kCalls, "", [](Flags &f, StringRef v) { return add(f.inputs, v); }},
+    {"iree-hal-target-backends", "NAME", kBuilds, "", setTarget},
+    {"export-all", "", kBuilds, "",
+     [](Flags &, StringRef v) {
+       return v == "true" ? misuse("only -export-all=false is supported") : Error::success();
+     }},
+};
+
+bool takes(Command command, const Flag &flag) { return (flag.commands & maskOf(command)) != 0; }
+
+Error unknownFlag(Command command, StringRef name) {
+  std::string message = "unknown flag '--" + name.str() + "'";
+  for (const Flag &flag : kFlags) {
+    if (flag.name == name)
+      return misuse("--" + name + " does not apply to this command");
+    if (takes(command, flag) && name.size() > 3 && name.edit_distance(flag.name) <= 2)
+      return misuse(message + "; did you mean --" + flag.name + "?");
+  }
+  return misuse(message);
+}
+
+/// Applies the flag that `arguments` begin with, and drops it and its value from them.
+Error takeFlag(Flags &flags, ArrayRef<StringRef> &arguments) {
+  StringRef argument = arguments.consume_front().drop_front();
+  argument.consume_front("-");
+  StringRef name = argument.split('=').first, value = argument.split('=').second;
+  const Flag *flag = llvm::find_if(kFlags, [&](const Flag &flag) { return flag.name == name; });
+  if (flag == std::end(kFlags) || !takes(flags.command, *flag))
+    return unknownFlag(flags.command, name);
+  if (flag->valueName.empty()) {
+    value = argument.contains('=') ? value : "true";
+    if (value != "true" && value != "false")
+      return misuse("--" + name + " takes no value but true or false");
+  } else if (!argument.contains('=')) {
+    if (arguments.empty())
+      return misuse("--" + name + " needs a value");
+    value = arguments.consume_front();
+  }
+  return llvm::handleErrors(flag->apply(flags, value), [&](const UsageError &error) {
+    return misuse("--" + name + ": " + error.getMessage());
+  });
+}
+
+} // namespace
+
+llvm::Expected<Flags> parseFlags(Command command, ArrayRef<StringRef> arguments) {
+  Flags flags{command};
+  while (!arguments.empty()) {
+    if (arguments.front().size() > 1 && arguments.front().starts_with("-")) {
+      if (Error error = takeFlag(flags, arguments))
+        return error;
+    } else if (flags.file.empty()) {
+      flags.file = arguments.consume_front();
+    } else {
+      return misuse("unexpected argument '" + arguments.front() + "' after '" + flags.file + "'");
+    }
+  }
+  if (flags.file.empty() && !flags.wantsHelp)
+    return misuse("no file was given");
+  return flags;
+}
+
+std::string describeFlags(Command command) {
+  std::string text;
+  for (const Flag &flag : kFlags) {
+    if (!takes(command, flag) || flag.help.empty())
+      continue;
+    bool isLetter = flag.name.size() == 1;
+    std::string usage = (isLetter ? "-" : "--") + flag.name.str();
+    if (!flag.valueName.empty())
+      usage += (isLetter ? " " : "=") + flag.valueName.str();
+    text += llvm::formatv("  {0,-29} {1}\n", usage, flag.help);
+  }
+  return text;
+}
+
+} // namespace kina::cli

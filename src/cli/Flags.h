@@ -1,0 +1,46 @@
+// The command line, parsed.
+#pragma once
+
+#include "driver/Compilation.h"
+
+namespace kina::cli {
+
+enum class Command : uint8_t { Run, Bench, Compile, Check };
+enum class Target : uint8_t { Cpu, Reference };
+
+struct Flags {
+  Command command = Command::Run;
+  bool wantsHelp = false;
+  std::string file;
+  Target target = Target::Cpu;
+  CompileOptions options;
+  CompilerSettings settings;
+  /// 0: all that are allowed.
+  int threads = 0;
+
+  std::vector<std::string> inputs;
+  std::string parametersPath;
+  std::vector<std::string> outputs;
+  std::vector<std::string> expectedOutputs;
+  int64_t printedElementLimit = 1024;
+  bool verify = false;
+  bool json = false;
+
+  std::optional<TextFormat> emit;
+  std::string outputPath;
+};
+
+/// A command line that makes no sense, as opposed to a bad program, value or file.
+class UsageError : public llvm::ErrorInfo<UsageError, llvm::StringError> {
+public:
+  static char ID;
+  explicit UsageError(const Twine &message) : ErrorInfo(message, llvm::inconvertibleErrorCode()) {}
+};
+
+/// `arguments` are those after the command's name.
+llvm::Expected<Flags> parseFlags(Command command, ArrayRef<StringRef> arguments);
+
+/// A line for each flag of the command.
+std::string describeFlags(Command command);
+
+} // namespace kina::cli

@@ -1,0 +1,122 @@
+#include "cli/Program.h"
+
+#include "driver/Entries.h"
+
+#include <chrono>
+#include <fcntl.h>
+#include <malloc.h>
+#include <unistd.h>
+
+namespace kina::cli {
+
+using llvm::createStringError;
+
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readSource(const std::string &path) {
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (!file)
+    return createStringError("cannot read '" + path + "': " + file.getError().message());
+  return std::move(*file);
+}
+
+bool isLibrary(llvm::MemoryBufferRef file) { return file.getBuffer().starts_with("\177ELF"); }
+
+llvm::Error Program::error(const Twine &message) const {
+  return llvm::make_error<Diagnosed>((place + ": error: " + message + "\n").str());
+}
+
+static llvm::Error loadReference(Program &program, const Flags &flags) {
+  program.reference = std::make_unique<Compilation>(*program.source, flags.options, flags.settings);
+  if (llvm::Error error = program.reference->lowerToCore())
+    return error;
+  program.signature = program.reference->signatures().front();
+  program.place = program.reference->entryPlace();
+  if (!program.library)
+    llvm::errs() << program.reference->takeWarnings();
+  return llvm::Error::success();
+}
+
+static llvm::Error loadCompiled(Program &program, const Flags &flags) {
+  const CompileOptions &options = flags.options;
+  if (flags.target != Target::Cpu || flags.verify || !options.gradients.empty() ||
+      !options.cpu.empty() || !options.triple.empty() || !options.reuseMemory)
+    return program.error("this is a compiled library; --target=ref, --verify, --grad, --cpu, "
+                         "--triple and --no-memory-reuse need the source");
+  if (llvm::Error error = (flags.file == "-" ? Library::fromBytes(program.source->getBuffer())
+                                             : Library::open(flags.file))
+                              .moveInto(program.library))
+    return error;
+  ArrayRef<Signature> entries = program.library->signatures();
+  auto names = llvm::map_to_vector(entries, [](const Signature &entry) { return entry.name; });
+  if (llvm::Error error = chooseEntry(names, options.function).moveInto(program.entry))
+    return program.error(toString(std::move(error)));
+  program.signature = entries[program.entry];
+  for (unsigned position : options.constants)
+    if (position >= program.signature.arguments.size() ||
+        !program.signature.arguments[position].isConstant)
+      return program.error("the library was not compiled with --constant=" + Twine(position));
+  return llvm::Error::success();
+}
+
+/// Code for a processor with other instructions would end in an illegal one.
+static llvm::Error checkRunnable(const CompileOptions &options) {
+  if (options.cpu.empty())
+    return llvm::Error::success();
+  llvm::Expected<CpuTarget> target = CpuTarget::create(options.cpu, options.triple);
+  if (!target)
+    return target.takeError();
+  return checkRunsHere(*target);
+}
+
+static llvm::Error loadNative(Program &program, const Flags &flags, CacheUse cacheUse) {
+  if (llvm::Error error = checkRunnable(flags.options))
+    return error;
+  llvm::Expected<CompiledProgram> compiled =
+      buildProgram(*program.source, flags.options, flags.settings, cacheUse);
+  if (!compiled)
+    return compiled.takeError();
+  llvm::errs() << compiled->warnings;
+  if (llvm::Error error = Library::fromBytes(compiled->library).moveInto(program.library))
+    return error;
+  program.signature = program.library->signatures().front();
+  program.place = compiled->entryPlace;
+  return llvm::Error::success();
+}
+
+llvm::Expected<Program> Program::load(const Flags &flags, CacheUse cacheUse) {
+  auto start = std::chrono::steady_clock::now();
+  Program program;
+  if (llvm::Error error = readSource(flags.file).moveInto(program.source))
+    return error;
+  program.place = program.source->getBufferIdentifier();
+  if (llvm::Error error = isLibrary(*program.source)    ? loadCompiled(program, flags)
+                          : flags.target == Target::Cpu ? loadNative(program, flags, cacheUse)
+                                                        : loadReference(program, flags))
+    return error;
+  program.compileMilliseconds =
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  if (flags.verify && !program.reference)
+    if (llvm::Error error = loadReference(program, flags))
+      return error;
+  if (program.place.empty())
+    program.place = program.source->getBufferIdentifier();
+  if (!program.reference)
+    program.source.reset();
+  malloc_trim(0); // The compiler's heap would otherwise stay resident beside the weights.
+  return program;
+}
+
+SilencedOutput::SilencedOutput() : original(dup(STDOUT_FILENO)) {
+  fflush(stdout);
+  if (int sink = open("/dev/null", O_WRONLY | O_CLOEXEC); sink >= 0) {
+    dup2(sink, STDOUT_FILENO);
+    close(sink);
+  }
+}
+
+SilencedOutput::~SilencedOutput() {
+  fflush(stdout);
+  dup2(original, STDOUT_FILENO);
+  close(original);
+}
+
+} // namespace kina::cli

@@ -1,0 +1,37 @@
+#include "cli/Commands.h"
+#include "cli/Values.h"
+
+namespace kina::cli {
+
+static llvm::Expected<std::vector<Tensor>> call(Program &program, ArrayRef<Tensor> arguments,
+                                                int threads) {
+  if (!program.library)
+    return program.reference->interpret(arguments);
+  auto prepared = PreparedCall::create(program.library, program.entry, arguments, threads);
+  if (!prepared)
+    return prepared.takeError();
+  if (llvm::Error error = (*prepared)->run())
+    return error;
+  return (*prepared)->lastResults();
+}
+
+llvm::Error run(const Flags &flags) {
+  llvm::Expected<Program> program = Program::load(flags, CacheUse::ReadAndWrite);
+  if (!program)
+    return program.takeError();
+  llvm::Expected<std::vector<Tensor>> arguments = readArguments(*program, flags);
+  if (!arguments)
+    return arguments.takeError();
+  llvm::Expected<ResultHandler> handler = ResultHandler::create(*program, flags, *arguments);
+  if (!handler)
+    return handler.takeError();
+
+  printf("EXEC @%s\n", program->signature.name.c_str());
+  fflush(stdout);
+  llvm::Expected<std::vector<Tensor>> results = call(*program, *arguments, flags.threads);
+  if (!results)
+    return results.takeError();
+  return handler->handle(*results);
+}
+
+} // namespace kina::cli

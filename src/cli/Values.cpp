@@ -1,0 +1,210 @@
+#include "cli/Values.h"
+
+#include "support/TensorFiles.h"
+#include "support/TensorText.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace kina::cli {
+
+using llvm::Error;
+using llvm::Expected;
+
+static std::string counted(size_t count, StringRef noun) {
+  return llvm::formatv("{0} {1}{2}", count, noun, count == 1 ? "" : "s");
+}
+
+/// `declared` supplies the element type where an npy file cannot, and the type of a bare number.
+static Expected<Tensor> parseValue(StringRef text, const TensorSpec &declared) {
+  if (text.consume_front("@"))
+    return readNpy(text.str(), declared.element);
+  if (!text.contains('=')) {
+    if (declared.sizes.empty())
+      return parseElements(declared, text);
+    return llvm::createStringError("a value looks like " + spelling(declared) + "=... or @x.npy");
+  }
+  auto [typeText, contents] = text.split('=');
+  Expected<TensorSpec> type = parseTensorSpec(typeText);
+  if (!type)
+    return type.takeError();
+  if (!contents.consume_front("@"))
+    return parseElements(*type, contents);
+  if (!contents.ends_with(".npy"))
+    return readRaw(contents.str(), *type);
+  Expected<Tensor> tensor = readNpy(contents.str(), type->element);
+  if (tensor && !conformsTo(tensor->type(), *type))
+    return llvm::createStringError("'" + contents + "' holds " + spelling(tensor->type()) +
+                                   ", not " + spelling(*type));
+  return tensor;
+}
+
+static std::string nameArgument(const Program &program, size_t position) {
+  std::string number = std::to_string(position), name = program.signature.arguments[position].name;
+  return "argument " + number + (name == number ? "" : " (" + name + ")") + " of @" +
+         program.signature.name;
+}
+
+/// Checks a value against its argument, and gives it the signedness that the signature has.
+static Error bind(const Program &program, size_t position, Expected<Tensor> value,
+                  Tensor &argument) {
+  const TensorSpec &declared = program.signature.arguments[position].type;
+  if (!value)
+    return program.error(nameArgument(program, position) + ": " + toString(value.takeError()));
+  if (!conformsTo(value->type(), declared))
+    return program.error(nameArgument(program, position) + " is " + spelling(declared) +
+                         ", but the value given is " + spelling(value->type()));
+  argument = value->viewAs({declared.element, value->type().sizes});
+  return Error::success();
+}
+
+/// Binds the arguments that `--parameters` has, and returns the positions of the others.
+static Expected<SmallVector<size_t>> bindParameters(const Program &program, const Flags &flags,
+                                                    MutableArrayRef<Tensor> arguments) {
+  llvm::StringSet<> available(llvm::from_range, flags.options.constantNames);
+  SmallVector<size_t> supplied, others;
+  std::vector<std::string> names;
+  for (auto [position, argument] : llvm::enumerate(program.signature.arguments)) {
+    std::string name = available.contains(argument.name) ? argument.name : std::to_string(position);
+    (available.contains(name) ? supplied : others).push_back(position);
+    if (available.contains(name))
+      names.push_back(name);
+  }
+  if (flags.parametersPath.empty())
+    return others;
+  if (supplied.empty())
+    return program.error("no tensor in '" + flags.parametersPath +
+                         "' has the name or the index of an argument of @" +
+                         program.signature.name);
+  Expected<std::vector<Tensor>> values = readSafetensors(flags.parametersPath, names);
+  if (!values)
+    return values.takeError();
+  for (auto [position, value] : llvm::zip_equal(supplied, *values))
+    if (Error error = bind(program, position, value, arguments[position]))
+      return error;
+  return others;
+}
+
+static Error wrongInputCount(const Program &program, const Flags &flags, ArrayRef<size_t> open) {
+  size_t given = flags.inputs.size();
+  std::string message = llvm::formatv("@{0} takes {1}{2}, but {3} {4} given",
+                                      program.signature.name, counted(open.size(), "input"),
+                                      flags.parametersPath.empty() ? "" : " besides its parameters",
+                                      given, given == 1 ? "was" : "were");
+  if (given < open.size())
+    message += "; " + nameArgument(program, open[given]) + " is " +
+               spelling(program.signature.arguments[open[given]].type);
+  return program.error(message);
+}
+
+Expected<std::vector<Tensor>> readArguments(const Program &program, const Flags &flags) {
+  std::vector<Tensor> arguments(program.signature.arguments.size());
+  Expected<SmallVector<size_t>> open = bindParameters(program, flags, arguments);
+  if (!open)
+    return open.takeError();
+  size_t given = flags.inputs.size();
+  if (given > open->size() || (given < open->size() && flags.command != Command::Bench))
+    return wrongInputCount(program, flags, *open);
+
+  for (auto [i, position] : llvm::enumerate(*open)) {
+    const TensorSpec &type = program.signature.arguments[position].type;
+    if (i >= given && llvm::is_contained(type.sizes, KINA_DYNAMIC))
+      return program.error(nameArgument(program, position) + " is " + spelling(type) +
+                           ", so it needs an --input to give its sizes");
+    if (Error error =
+            bind(program, position,
+                 i < given ? parseValue(flags.inputs[i], type) : randomTensor(type, position),
+                 arguments[position]))
+      return error;
+  }
+  if (given < open->size())
+    llvm::errs() << "note: using seeded random values for "
+                 << counted(open->size() - given, "argument") << "\n";
+  return arguments;
+}
+
+static Error checkResultCount(const Program &program, StringRef flag, size_t given) {
+  size_t count = program.signature.results.size();
+  if (given == 0 || given == count)
+    return Error::success();
+  return program.error("@" + program.signature.name + " has " + counted(count, "result") +
+                       ", but " + flag + " was given " + counted(given, "time"));
+}
+
+Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &flags,
+                                              ArrayRef<Tensor> arguments) {
+  if (Error error = checkResultCount(program, "--output", flags.outputs.size()))
+    return error;
+  if (Error error = checkResultCount(program, "--expected_output", flags.expectedOutputs.size()))
+    return error;
+  for (StringRef output : flags.outputs)
+    if (!output.empty() && output != "-" && (!output.starts_with("@") || output == "@"))
+      return llvm::createStringError("--output takes @PATH, '-' or nothing, not '" + output + "'");
+
+  ResultHandler handler(program, flags);
+  for (auto [position, text] : llvm::enumerate(flags.expectedOutputs)) {
+    Expected<Tensor> value = parseValue(text, program.signature.results[position].type);
+    if (!value)
+      return program.error("expected output " + Twine(position) + ": " +
+                           toString(value.takeError()));
+    handler.expected.push_back(*value);
+  }
+  if (flags.verify && program.library) {
+    SilencedOutput silence;
+    if (Error error = program.reference->interpret(arguments).moveInto(handler.reference))
+      return error;
+  }
+  return handler;
+}
+
+Error ResultHandler::write(size_t position, const Tensor &result) const {
+  bool prints = flags->command == Command::Run;
+  StringRef output = flags->outputs.empty() ? StringRef("-") : flags->outputs[position];
+  if (output.starts_with("@"))
+    if (Error error = writeTensor(output.drop_front().str(), result))
+      return error;
+  if (prints && output == "-")
+    puts(formatTensor(result, flags->printedElementLimit).c_str());
+  else if (prints && !output.empty())
+    puts((spelling(result.type()) + "=" + output.str()).c_str());
+  return Error::success();
+}
+
+static Tolerance toleranceOfExpected(kina_element_type element) {
+  return {element == KINA_F16 ? 1e-3 : element == KINA_BF16 ? 1e-2 : 1e-4, 1e-5};
+}
+
+/// The targets may add in different orders, so an element may be off by a small part of what the
+/// tensor's elements typically are, however near zero it is itself.
+static Tolerance toleranceOfReference(const Tensor &reference) {
+  double relative = 1e-3;
+  if (reference.element() == KINA_F64 || reference.element() == KINA_COMPLEX_F64)
+    relative = 1e-9;
+  else if (storageBits(reference.element()) <= 16)
+    relative = reference.element() == KINA_F16    ? 1e-2
+               : reference.element() == KINA_BF16 ? 5e-2
+                                                  : 0.25;
+  // The floor is for tensors that would be all zeros but for rounding.
+  return {relative * std::max(typicalMagnitude(reference), 1e-2), relative};
+}
+
+Error ResultHandler::handle(ArrayRef<Tensor> results) const {
+  for (auto [position, result] : llvm::enumerate(results))
+    if (Error error = write(position, result))
+      return error;
+
+  Error errors = Error::success();
+  auto compare = [&](size_t position, const Tensor &wanted, Tolerance tolerance, StringRef source) {
+    if (std::optional<std::string> difference =
+            findDifference(results[position], wanted, tolerance))
+      errors = joinErrors(std::move(errors),
+                          program->error("result " + Twine(position) + " differs from " + source +
+                                         ": " + *difference));
+  };
+  for (auto [position, wanted] : llvm::enumerate(expected))
+    compare(position, wanted, toleranceOfExpected(wanted.element()), "the expected output");
+  for (auto [position, wanted] : llvm::enumerate(reference))
+    compare(position, wanted, toleranceOfReference(wanted), "the reference interpreter's");
+  return errors;
+}
+
+} // namespace kina::cli

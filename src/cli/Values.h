@@ -1,0 +1,32 @@
+// The arguments and results of a call, as the command line gives and takes them.
+#pragma once
+
+#include "cli/Program.h"
+
+namespace kina::cli {
+
+/// Gathers the arguments from `--parameters` and `--input`. `bench` may leave out the last ones,
+/// which are then random.
+llvm::Expected<std::vector<Tensor>> readArguments(const Program &program, const Flags &flags);
+
+/// What is to be done with the results. Made before the call, so that mistakes show early.
+class ResultHandler {
+public:
+  static llvm::Expected<ResultHandler> create(Program &program, const Flags &flags,
+                                              ArrayRef<Tensor> arguments);
+
+  /// Prints or writes each result, then compares it as `--expected_output` and `--verify` ask.
+  llvm::Error handle(ArrayRef<Tensor> results) const;
+
+private:
+  ResultHandler(const Program &program, const Flags &flags) : program(&program), flags(&flags) {}
+
+  llvm::Error write(size_t position, const Tensor &result) const;
+
+  const Program *program;
+  const Flags *flags;
+  std::vector<Tensor> expected;
+  std::vector<Tensor> reference;
+};
+
+} // namespace kina::cli

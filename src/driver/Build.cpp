@@ -1,0 +1,32 @@
+#include "driver/Build.h"
+
+#include "driver/Compilation.h"
+
+namespace kina {
+
+llvm::Expected<CompiledProgram> buildProgram(llvm::MemoryBufferRef source,
+                                             const CompileOptions &options,
+                                             const CompilerSettings &settings, CacheUse cacheUse) {
+  llvm::Expected<CpuTarget> target = CpuTarget::create(options.cpu, options.triple);
+  if (!target)
+    return target.takeError();
+  std::optional<CacheSlot> slot;
+  if (cacheUse == CacheUse::ReadAndWrite && !settings.observesCompiler())
+    slot = CacheSlot::find(source, options, *target);
+  if (std::optional<CompiledProgram> cached = slot ? slot->read() : std::nullopt)
+    return std::move(*cached);
+
+  Compilation compilation(source, options, settings);
+  if (llvm::Error error = compilation.lowerToCore())
+    return error;
+  llvm::Expected<std::string> library = compilation.emitLibrary(*target);
+  if (!library)
+    return library.takeError();
+  CompiledProgram program{std::move(*library), compilation.entryPlace(),
+                          compilation.takeWarnings()};
+  if (slot)
+    slot->write(program, ArrayRef<llvm::MemoryBufferRef>(compilation.sourceFiles()).drop_front());
+  return program;
+}
+
+} // namespace kina

@@ -1,0 +1,197 @@
+#include "driver/Compilation.h"
+
+#include "core/Entry.h"
+#include "driver/Entries.h"
+#include "driver/Link.h"
+#include "driver/Pending.h"
+
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
+
+#include <chrono>
+
+namespace kina {
+
+void registerAllDialects(DialectRegistry &registry) {
+  registerCoreDialects(registry);
+  registerImportDialects(registry);
+}
+
+void registerAllPasses() {
+  registerImportPasses();
+  registerAutodiffPasses();
+  registerOptimizePasses();
+}
+
+template <typename Phase>
+auto Compilation::timed(StringRef name, Phase phase) {
+  auto start = std::chrono::steady_clock::now();
+  auto result = phase();
+  std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  if (settings.timePhases)
+    llvm::errs() << llvm::formatv("{0,9:F1} ms  {1}\n", time.count(), name);
+  return result;
+}
+
+Compilation::Compilation(llvm::MemoryBufferRef source, CompileOptions options,
+                         CompilerSettings settings)
+    : options(std::move(options)), settings(settings), context(MLIRContext::Threading::DISABLED),
+      diagnostics(context, sources) {
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(source), SMLoc());
+  DialectRegistry registry;
+  registerAllDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.loadDialect<KinaDialect>();
+}
+
+/// The file's name decides if it can; otherwise, how its text begins.
+static bool isKinaSource(llvm::MemoryBufferRef source) {
+  StringRef name = source.getBufferIdentifier(), text = source.getBuffer().ltrim();
+  if (name.ends_with(".kina") || name.ends_with(".mlir") || isBytecode(source))
+    return name.ends_with(".kina");
+  while (text.starts_with("//"))
+    text = text.split('\n').second.ltrim();
+  StringRef word = text.take_while(llvm::isAlnum);
+  return !text.empty() && !StringRef("#!\"%").contains(text.front()) && !text.starts_with("{-#") &&
+         word != "module" && word != "func" && word != "builtin";
+}
+
+llvm::Error Compilation::lowerToCore() {
+  llvm::MemoryBufferRef source = sourceFiles().front();
+  bool isKina = isKinaSource(source);
+  auto parse = [&] {
+    auto import = [&](StringRef path) { return importModule(path); };
+    module = isKina ? lang::compile(sources, context, import) : parseMlir(source);
+    return success(module && succeeded(selectEntries(*module, options)));
+  };
+  auto import = [&] { return isKina ? success() : runPasses(*module, addImportPasses); };
+  auto differentiate = [&] {
+    return success(succeeded(prepareEntries()) && succeeded(runPasses(*module, addAutodiffPasses)));
+  };
+  if (failed(timed("parse", parse)) || failed(timed("import", import)) ||
+      failed(timed("differentiate", differentiate)) || failed(describeEntries()))
+    return diagnostics.takeError();
+  if (failed(timed("verify", [&] { return verify(*module); })))
+    return diagnostics.takeError(/*isInternal=*/true);
+  return llvm::Error::success();
+}
+
+llvm::Error Compilation::optimize(const CpuTarget &target) {
+  auto addPasses = [&](OpPassManager &passes) { addOptimizePasses(passes, target); };
+  if (failed(timed("optimize", [&] { return runPasses(*module, addPasses); })))
+    return diagnostics.takeError();
+  return llvm::Error::success();
+}
+
+llvm::Expected<std::vector<std::string>> Compilation::generate(const CpuTarget &target,
+                                                               std::optional<TextFormat> text) {
+  if (llvm::Error error = optimize(target))
+    return error;
+  cpu::CodegenOptions codegen{cpu::CodeFormat::Object, options.reuseMemory, options.profile,
+                              settings.threads};
+  if (text)
+    codegen.format =
+        text == TextFormat::LlvmIr ? cpu::CodeFormat::LlvmIr : cpu::CodeFormat::Assembly;
+  FailureOr<std::vector<std::string>> code =
+      timed("generate code", [&] { return cpu::generateCode(*module, entries, target, codegen); });
+  if (failed(code))
+    return diagnostics.takeError();
+  return std::move(*code);
+}
+
+llvm::Expected<std::string> Compilation::emitLibrary(const CpuTarget &target) {
+  if (llvm::Error error = checkLinkable(target))
+    return error;
+  llvm::Expected<std::vector<std::string>> objects = generate(target, std::nullopt);
+  if (!objects)
+    return objects.takeError();
+  return timed("link", [&] { return linkLibrary(*objects); });
+}
+
+llvm::Expected<std::string> Compilation::emitText(TextFormat format, const CpuTarget &target) {
+  if (format == TextFormat::LlvmIr || format == TextFormat::Assembly) {
+    llvm::Expected<std::vector<std::string>> code = generate(target, format);
+    if (!code)
+      return code.takeError();
+    return llvm::join(*code, "");
+  }
+  if (format == TextFormat::Optimized)
+    if (llvm::Error error = optimize(target))
+      return error;
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  module->print(out);
+  return text.ends_with('\n') ? text : text + "\n";
+}
+
+llvm::Expected<std::vector<Tensor>> Compilation::interpret(ArrayRef<Tensor> arguments) {
+  FailureOr<std::vector<Tensor>> results =
+      kina::interpret(module->lookupSymbol<func::FuncOp>(entries.front().name), arguments);
+  if (failed(results))
+    return diagnostics.takeError();
+  return std::move(*results);
+}
+
+OwningOpRef<ModuleOp> Compilation::parseMlir(llvm::MemoryBufferRef text) {
+  llvm::SourceMgr oneFile;
+  oneFile.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text), SMLoc());
+  return parseModule(oneFile, context);
+}
+
+/// Answers a Kina program's `import "model.mlir"`.
+OwningOpRef<ModuleOp> Compilation::importModule(StringRef path) {
+  auto file = llvm::MemoryBuffer::getFile(path);
+  if (!file) {
+    emitError(UnknownLoc::get(&context))
+        << "cannot read '" << path << "': " << file.getError().message();
+    return nullptr;
+  }
+  llvm::MemoryBufferRef text = **file;
+  sources.AddNewSourceBuffer(std::move(*file), SMLoc());
+  OwningOpRef<ModuleOp> imported = parseMlir(text);
+  if (!imported || failed(runPasses(*imported, addImportPasses)))
+    return nullptr;
+  return imported;
+}
+
+LogicalResult Compilation::prepareEntries() {
+  for (func::FuncOp entry : entriesOf(*module)) {
+    if (place.empty())
+      place = formatPlace(entry.getLoc());
+    if (failed(markArguments(entry, options)) ||
+        (!options.gradients.empty() && failed(requestGradients(entry, options.gradients))))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult Compilation::describeEntries() {
+  for (func::FuncOp entry : entriesOf(*module)) {
+    FailureOr<Signature> signature = signatureOf(entry);
+    if (failed(signature))
+      return failure();
+    entries.push_back(std::move(*signature));
+  }
+  return success(!entries.empty());
+}
+
+SmallVector<llvm::MemoryBufferRef> Compilation::sourceFiles() const {
+  SmallVector<llvm::MemoryBufferRef> files;
+  for (unsigned id = 1; id <= sources.getNumBuffers(); ++id)
+    files.push_back(*sources.getMemoryBuffer(id));
+  return files;
+}
+
+LogicalResult Compilation::runPasses(ModuleOp root, function_ref<void(OpPassManager &)> addPasses) {
+  PassManager passes(&context, ModuleOp::getOperationName(), OpPassManager::Nesting::Implicit);
+  passes.enableVerifier(settings.verifyEachPass);
+  if (settings.printIrAfterEachPass)
+    passes.enableIRPrinting([](Pass *, Operation *) { return false; },
+                            [](Pass *, Operation *) { return true; }, /*printModuleScope=*/false);
+  if (settings.timePasses)
+    passes.enableTiming();
+  addPasses(passes);
+  return passes.run(root);
+}
+
+} // namespace kina

@@ -1,0 +1,65 @@
+// The pipeline: from a source file to core IR, and from there to a library.
+#pragma once
+
+#include "driver/Options.h"
+#include "support/Diagnostics.h"
+#include "support/Tensor.h"
+#include "target/CpuTarget.h"
+
+#include "mlir/Pass/PassManager.h"
+
+namespace kina {
+
+/// Adds every dialect that a source file, or IR at any later stage, may hold.
+void registerAllDialects(DialectRegistry &registry);
+/// Makes each of Kina's passes available by name.
+void registerAllPasses();
+
+enum class TextFormat { Core, Optimized, LlvmIr, Assembly };
+
+/// One program on its way down. After an error, only `takeWarnings` may be called.
+class Compilation {
+public:
+  /// `source` must outlive the compilation. Its identifier is its path.
+  Compilation(llvm::MemoryBufferRef source, CompileOptions options, CompilerSettings settings);
+
+  /// Reads the source and leaves core IR without derivative requests. The rest need this first.
+  llvm::Error lowerToCore();
+
+  ArrayRef<Signature> signatures() const { return entries; }
+  /// Where the first entry is declared, as `file:line:column`.
+  const std::string &entryPlace() const { return place; }
+  /// The source, then each file that it imports.
+  SmallVector<llvm::MemoryBufferRef> sourceFiles() const;
+  std::string takeWarnings() { return diagnostics.takeWarnings(); }
+
+  /// Runs the first entry in the reference interpreter.
+  llvm::Expected<std::vector<Tensor>> interpret(ArrayRef<Tensor> arguments);
+
+  /// Each of these uses up the IR.
+  llvm::Expected<std::string> emitText(TextFormat format, const CpuTarget &target);
+  llvm::Expected<std::string> emitLibrary(const CpuTarget &target);
+
+private:
+  template <typename Phase>
+  auto timed(StringRef name, Phase phase);
+  LogicalResult runPasses(ModuleOp root, function_ref<void(OpPassManager &)> addPasses);
+  OwningOpRef<ModuleOp> parseMlir(llvm::MemoryBufferRef text);
+  OwningOpRef<ModuleOp> importModule(StringRef path);
+  LogicalResult prepareEntries();
+  LogicalResult describeEntries();
+  llvm::Error optimize(const CpuTarget &target);
+  llvm::Expected<std::vector<std::string>> generate(const CpuTarget &target,
+                                                    std::optional<TextFormat> text);
+
+  CompileOptions options;
+  CompilerSettings settings;
+  llvm::SourceMgr sources;
+  MLIRContext context;
+  DiagnosticCollector diagnostics;
+  OwningOpRef<ModuleOp> module;
+  std::vector<Signature> entries;
+  std::string place;
+};
+
+} // namespace kina

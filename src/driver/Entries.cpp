@@ -1,0 +1,83 @@
+#include "driver/Entries.h"
+
+#include "core/Entry.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
+namespace kina {
+
+llvm::Expected<size_t> chooseEntry(ArrayRef<std::string> names, StringRef wanted) {
+  const auto *found = llvm::find(names, wanted.empty() ? "main" : wanted);
+  if (found != names.end())
+    return found - names.begin();
+  if (wanted.empty() && names.size() == 1)
+    return 0;
+  std::string choices = names.empty() ? "there is no public function"
+                                      : "--function may be one of: " + llvm::join(names, ", ");
+  return llvm::createStringError("there is no function @" + (wanted.empty() ? "main" : wanted) +
+                                 "; " + choices);
+}
+
+SmallVector<func::FuncOp> entriesOf(ModuleOp module) {
+  SmallVector<func::FuncOp> entries;
+  for (auto function : module.getOps<func::FuncOp>())
+    if (function.isPublic() && !function.isExternal())
+      entries.push_back(function);
+  return entries;
+}
+
+LogicalResult selectEntries(ModuleOp module, const CompileOptions &options) {
+  SmallVector<func::FuncOp> entries = entriesOf(module);
+  if (options.allowManyEntries && options.function.empty() && !entries.empty())
+    return success();
+  auto chosen = module.lookupSymbol<func::FuncOp>(options.function);
+  if (!chosen || chosen.isExternal()) {
+    auto names = llvm::map_to_vector(entries, [](auto entry) { return entry.getName().str(); });
+    llvm::Expected<size_t> position = chooseEntry(names, options.function);
+    if (!position)
+      return emitError(module.getLoc()) << toString(position.takeError());
+    chosen = entries[*position];
+  }
+  for (func::FuncOp entry : entries)
+    entry.setPrivate();
+  chosen.setPublic();
+  return success();
+}
+
+static LogicalResult checkPositions(func::FuncOp entry, StringRef flag,
+                                    ArrayRef<unsigned> positions) {
+  for (unsigned position : positions)
+    if (position >= entry.getNumArguments())
+      return emitError(entry.getLoc()) << flag << " names argument " << position << ", but @"
+                                       << entry.getName() << " has " << entry.getNumArguments();
+  return success();
+}
+
+LogicalResult markArguments(func::FuncOp entry, const CompileOptions &options) {
+  if (failed(checkPositions(entry, "--constant", options.constants)) ||
+      failed(checkPositions(entry, "--grad", options.gradients)))
+    return failure();
+
+  // Setting them one by one would copy the whole list each time.
+  SmallVector<DictionaryAttr> all;
+  entry.getAllArgAttrs(all);
+  llvm::StringSet<> constantNames(llvm::from_range, options.constantNames);
+  llvm::SmallDenseSet<unsigned> constants(llvm::from_range, options.constants);
+  for (auto [position, argument] : llvm::enumerate(entry.getArguments())) {
+    NamedAttrList attributes(all[position]);
+    if (auto named = dyn_cast<NameLoc>(argument.getLoc()); named && !attributes.get(kNameAttr))
+      attributes.set(kNameAttr, named.getName());
+    auto name = dyn_cast_or_null<StringAttr>(attributes.get(kNameAttr));
+    if (constants.contains(position) || constantNames.contains(std::to_string(position)) ||
+        (name && constantNames.contains(name))) {
+      attributes.set(kConstantAttr, UnitAttr::get(entry.getContext()));
+      attributes.erase(kDonatedAttr);
+    }
+    all[position] = attributes.getDictionary(entry.getContext());
+  }
+  entry.setAllArgAttrs(all);
+  return success();
+}
+
+} // namespace kina

@@ -1,0 +1,158 @@
+#include "driver/Library.h"
+
+#include "support/Diagnostics.h"
+
+#include "llvm/Support/Regex.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/X86TargetParser.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace kina {
+
+using llvm::createStringError;
+
+llvm::Error checkRunsHere(const CpuTarget &target) {
+  if (!llvm::Triple(target.triple).isX86() ||
+      llvm::X86::parseArchX86(target.cpu) == llvm::X86::CK_None)
+    return llvm::Error::success();
+  SmallVector<StringRef> features;
+  llvm::X86::getFeaturesForCPU(target.cpu, features);
+  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
+  for (StringRef feature : features) {
+    // The rest, such as those for system programs, never appear in generated code.
+    bool isUsed =
+        llvm::any_of(ArrayRef<StringRef>{"avx", "sse", "fma", "f16c", "bmi", "gfni", "xop"},
+                     [&](StringRef family) { return feature.starts_with(family); });
+    if (isUsed && target.features.empty() && !host.lookup(feature))
+      return createStringError("code for " + target.cpu +
+                               " cannot run on this machine, which lacks " + feature);
+  }
+  return llvm::Error::success();
+}
+
+static std::vector<Parameter> describe(const kina_parameter *parameters, int32_t count) {
+  std::vector<Parameter> result;
+  for (const kina_parameter &parameter : ArrayRef(parameters, count)) {
+    TensorSpec type{kina_element_type(parameter.element_type),
+                    {parameter.sizes, parameter.sizes + parameter.rank}};
+    result.push_back({parameter.name, type, parameter.is_constant != 0, {}});
+    if (parameter.donated_to >= 0)
+      result.back().donatedTo = parameter.donated_to;
+  }
+  return result;
+}
+
+llvm::Expected<std::shared_ptr<Library>> Library::open(const std::string &path) {
+  auto library = std::make_shared<Library>();
+  // Without a slash, dlopen would search the system's folders.
+  std::string explicitPath = StringRef(path).contains('/') ? path : "./" + path;
+  library->handle = dlopen(explicitPath.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library->handle)
+    return createStringError(Twine("cannot load ") + dlerror());
+  auto query =
+      reinterpret_cast<decltype(&kina_query_library)>(dlsym(library->handle, "kina_query_library"));
+  if (!query)
+    return createStringError("'" + path + "' is not a library that Kina compiled");
+  const kina_library &table = *(library->table = query());
+  if (table.format_version != KINA_FORMAT_VERSION)
+    return createStringError("'" + path + "' has format version " + Twine(table.format_version) +
+                             ", not " + Twine(KINA_FORMAT_VERSION) + "; compile it again");
+  for (const kina_entry &entry : ArrayRef(table.entries, table.entry_count))
+    library->entries.push_back({entry.name, describe(entry.arguments, entry.argument_count),
+                                describe(entry.results, entry.result_count)});
+  return library;
+}
+
+llvm::Expected<std::shared_ptr<Library>> Library::fromBytes(StringRef bytes) {
+  int descriptor = memfd_create("kina-library", MFD_CLOEXEC);
+  if (descriptor < 0)
+    return createStringError("cannot load the library: " + llvm::errnoAsErrorCode().message());
+  llvm::raw_fd_ostream file(descriptor, /*shouldClose=*/false, /*unbuffered=*/true);
+  file << bytes;
+  std::error_code error = file.error();
+  file.clear_error();
+  llvm::Expected<std::shared_ptr<Library>> library =
+      error ? createStringError("cannot load the library: " + error.message())
+            : open("/proc/self/fd/" + std::to_string(descriptor));
+  if (library)
+    (*library)->descriptor = descriptor;
+  else
+    close(descriptor);
+  return library;
+}
+
+Library::~Library() {
+  if (handle)
+    dlclose(handle);
+  if (descriptor >= 0)
+    close(descriptor);
+}
+
+static bool isStatic(const TensorSpec &type) {
+  return !llvm::is_contained(type.sizes, KINA_DYNAMIC);
+}
+
+llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_ptr<Library> library,
+                                                                   size_t entry,
+                                                                   std::vector<Tensor> arguments,
+                                                                   int threads) {
+  auto call = std::make_unique<PreparedCall>();
+  call->library = std::move(library);
+  call->entry = int32_t(entry);
+  call->argumentValues = std::move(arguments);
+  for (Tensor &argument : call->argumentValues)
+    call->arguments.push_back({argument.data(), const_cast<int64_t *>(argument.sizes().data())});
+
+  for (const Parameter &result : call->library->signatures()[entry].results) {
+    std::optional<Tensor> memory = isStatic(result.type) ? Tensor::allocate(result.type) : Tensor();
+    if (!memory)
+      return createStringError("not enough memory for a result of type " + spelling(result.type));
+    call->resultValues.push_back(*memory);
+    call->resultTypes.push_back(result.type);
+  }
+  for (auto [value, type] : llvm::zip_equal(call->resultValues, call->resultTypes))
+    call->results.push_back({value.data(), type.sizes.data()});
+
+  const kina_library &interface = call->library->interface();
+  kina_options options{sizeof(kina_options), threads};
+  if (interface.create(&options, &call->context) != KINA_OK)
+    return createStringError("not enough memory for the program's intermediate values");
+  if (llvm::Error error =
+          call->check(interface.bind_constants(call->context, call->entry, call->arguments.data())))
+    return error;
+  return call;
+}
+
+PreparedCall::~PreparedCall() {
+  if (context)
+    library->interface().destroy(context);
+}
+
+std::vector<Tensor> PreparedCall::lastResults() const {
+  std::vector<Tensor> values = resultValues;
+  for (auto [i, result] : llvm::enumerate(library->signatures()[entry].results))
+    if (!isStatic(result.type))
+      values[i] = Tensor::copyOf(resultTypes[i], results[i].data);
+  return values;
+}
+
+ArrayRef<kina_kernel_profile> PreparedCall::profile() const {
+  const kina_kernel_profile *kernels = nullptr;
+  int32_t count = library->interface().profile(context, &kernels);
+  return {kernels, size_t(count)};
+}
+
+llvm::Error PreparedCall::describeFailure(kina_status status) const {
+  StringRef message = library->interface().error_message(context);
+  if (message.empty())
+    return createStringError("the call failed with status " + Twine(int(status)));
+  SmallVector<StringRef> parts;
+  if (!llvm::Regex("^([^:]+:[0-9]+:[0-9]+): (.*)$").match(message, &parts))
+    return createStringError(message);
+  return llvm::make_error<Diagnosed>((parts[1] + ": error: " + parts[2] + "\n").str());
+}
+
+} // namespace kina

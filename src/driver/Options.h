@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kina {
+
+/// Everything besides the source that decides what is compiled.
+struct CompileOptions {
+  /// Empty: `main`, else the only public function.
+  std::string function;
+  /// With no `function`, makes an entry of every public function instead.
+  bool allowManyEntries = false;
+  /// Arguments that keep their values between calls, by position and by name. Names that no
+  /// argument has are ignored.
+  std::vector<unsigned> constants;
+  std::vector<std::string> constantNames;
+  /// Arguments whose gradients follow the results.
+  std::vector<unsigned> gradients;
+
+  /// Both empty: this machine.
+  std::string cpu;
+  std::string triple;
+  bool reuseMemory = true;
+  bool profile = false;
+};
+
+/// How to compile. None of this changes the result.
+struct CompilerSettings {
+  unsigned threads = 1;
+  bool verifyEachPass = false;
+  /// These write to standard error.
+  bool printIrAfterEachPass = false;
+  bool timePhases = false;
+  bool timePasses = false;
+
+  bool observesCompiler() const {
+    return verifyEachPass || printIrAfterEachPass || timePhases || timePasses;
+  }
+};
+
+} // namespace kina
