@@ -20,3 +20,4 @@ add_subdirectory(src/target)
 # These use all of the above, and stay last.
 add_subdirectory(src/driver)
 add_subdirectory(src/cli)
+add_subdirectory(tests)

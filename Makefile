@@ -1,0 +1,39 @@
+# Each target first installs what it needs. `make bench ARGS="softmax --peers xla"` passes flags on.
+KINA := build/bin/kina
+PYTHON := .venv/bin/python
+JOBS ?= $(shell nproc)
+
+.PHONY: build demo build-tests test lint format bench clean
+.NOTPARALLEL:
+
+build: setup-build
+	@[ -f build/build.ninja ] || cmake --preset default
+	ninja -C build -j $(JOBS) kina
+
+demo: build
+	examples/digits/demo.sh
+
+# Configures again, because GoogleTest may have been installed since the first build.
+build-tests:
+	@cmake --preset default --log-level=WARNING >/dev/null
+	ninja -C build -j $(JOBS)
+
+test: setup-test build-tests
+	build/bin/kina-unit-tests --gtest_brief=1
+	build/bin/lit --succinct --verbose -j $(JOBS) tests
+	$(PYTHON) -m pytest -q
+
+lint: setup-lint build-tests
+	$(PYTHON) scripts/lint.py -j $(JOBS)
+
+format: setup-lint
+	$(PYTHON) scripts/lint.py --fix --no-tidy
+
+bench: setup-bench build
+	KINA=$(KINA) $(PYTHON) bench/race.py $(ARGS)
+
+clean:
+	rm -rf build
+
+setup-%:
+	@scripts/setup.sh $*

@@ -1,0 +1,12 @@
+import os
+
+import pytest
+from harness import TARGETS
+
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    """Runs a test on each target; `-k ref` or `-k cpu` picks one."""
+    return request.param
