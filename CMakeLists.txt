@@ -14,6 +14,7 @@ add_subdirectory(runtime)
 add_subdirectory(src/support)
 add_subdirectory(src/core)
 add_subdirectory(src/interp)
+add_subdirectory(src/optimize/expand)
 
 add_subdirectory(src/target)
 

@@ -1,0 +1,1 @@
+kina_library(kina_expand USES kina_core)

@@ -1,0 +1,62 @@
+#include "optimize/expand/Expand.h"
+
+#include "optimize/expand/Expansions.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace kina {
+namespace {
+
+struct ExpandStructuredOps : PassWrapper<ExpandStructuredOps, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpandStructuredOps)
+
+  StringRef getArgument() const override { return "kina-expand-structured-ops"; }
+  StringRef getDescription() const override {
+    return "Rewrite scatter, sort, scan, FFT and linear algebra into loops and generics";
+  }
+  void runOnOperation() override {
+    if (failed(expandStructuredOps(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+
+static bool hasNoElements(Type type) {
+  return llvm::is_contained(cast<ShapedType>(type).getShape(), 0);
+}
+
+static expand::Values buildReplacement(expand::LoopBuilder &b, Operation *op) {
+  using namespace expand;
+  // Each result of these ops is shaped like the operand at its position.
+  ValueRange models = op->getOperands().drop_front(isa<TriangularSolveOp>(op) ? 1 : 0);
+  if (hasNoElements(models[0].getType()))
+    return models.take_front(op->getNumResults());
+  return llvm::TypeSwitch<Operation *, Values>(op)
+      .Case([&](ScatterOp scatter) { return expandScatter(b, scatter); })
+      .Case([&](ScanOp scan) { return expandScan(b, scan); })
+      .Case([&](SortOp sort) { return expandSort(b, sort); })
+      .Case([&](SelectAndScatterOp select) { return expandSelectAndScatter(b, select); })
+      .Case([&](FftOp fft) { return expandFft(b, fft); })
+      .Case([&](CholeskyOp cholesky) { return expandCholesky(b, cholesky); })
+      .Case([&](TriangularSolveOp solve) { return expandTriangularSolve(b, solve); });
+}
+
+LogicalResult expandStructuredOps(ModuleOp module) {
+  module.walk([](Operation *op) {
+    if (!isa<ScatterOp, ScanOp, SortOp, SelectAndScatterOp, FftOp, CholeskyOp, TriangularSolveOp>(
+            op))
+      return;
+    expand::LoopBuilder b(op);
+    for (auto [result, value] : llvm::zip_equal(op->getResults(), buildReplacement(b, op)))
+      result.replaceAllUsesWith(b.castShape(value, result.getType()));
+    op->erase();
+  });
+  return success();
+}
+
+std::unique_ptr<Pass> createExpandStructuredOpsPass() {
+  return std::make_unique<ExpandStructuredOps>();
+}
+
+} // namespace kina
