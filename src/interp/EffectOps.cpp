@@ -1,5 +1,8 @@
 // Assertions, printing and files.
+#include "interp/Exchange.h"
 #include "interp/Invocation.h"
+#include "support/TensorFiles.h"
+#include "support/TensorText.h"
 
 namespace kina::interp {
 
@@ -22,6 +25,81 @@ static LogicalResult evaluateAssert(AssertOp op, Invocation &call) {
   return emitError(op.getLoc()) << message;
 }
 
-void addEffectEvaluators(EvaluatorTable &table) { addEvaluator<AssertOp, evaluateAssert>(table); }
+static std::vector<std::string> stringsOf(ArrayAttr strings) {
+  auto range = strings.getAsValueRange<StringAttr>();
+  return {range.begin(), range.end()};
+}
+
+static FailureOr<kina_element_type> elementOf(Invocation &call, Value value,
+                                              ArrayRef<bool> isUnsigned, size_t position) {
+  bool hasNoSign = position < isUnsigned.size() && isUnsigned[position];
+  if (auto element = elementTypeOf(getElementTypeOrSelf(value), hasNoSign))
+    return *element;
+  return call.error() << "cannot take " << value.getType();
+}
+
+static FailureOr<std::vector<Tensor>> operandTensors(Invocation &call, ArrayRef<bool> isUnsigned) {
+  std::vector<Tensor> tensors;
+  for (auto [i, value] : llvm::enumerate(call.op->getOperands())) {
+    FailureOr<kina_element_type> element = elementOf(call, value, isUnsigned, i);
+    if (failed(element))
+      return failure();
+    FailureOr<Tensor> tensor = toTensor(call.op->getLoc(), call.operands[i].array, *element);
+    if (failed(tensor))
+      return failure();
+    tensors.push_back(std::move(*tensor));
+  }
+  return tensors;
+}
+
+static LogicalResult evaluatePrint(PrintOp op, Invocation &call) {
+  FailureOr<std::vector<Tensor>> values = operandTensors(call, op.getIsUnsigned());
+  if (failed(values))
+    return failure();
+  printLine(stringsOf(op.getTexts()), *values);
+  return success();
+}
+
+static LogicalResult evaluateSave(SaveOp op, Invocation &call) {
+  FailureOr<std::vector<Tensor>> values = operandTensors(call, op.getIsUnsigned());
+  if (failed(values))
+    return failure();
+  if (llvm::Error error = saveTensors(op.getPath().str(), stringsOf(op.getNames()), *values))
+    return emitError(op.getLoc()) << llvm::toString(std::move(error));
+  return success();
+}
+
+static LogicalResult evaluateLoad(LoadOp op, Invocation &call) {
+  if (call.decoded.has_value()) {
+    call.results = *std::any_cast<Data>(&call.decoded);
+    return success();
+  }
+  SmallVector<TensorSpec> types;
+  for (auto [i, result] : llvm::enumerate(op.getResults())) {
+    FailureOr<kina_element_type> element = elementOf(call, result, op.getIsUnsigned(), i);
+    if (failed(element))
+      return failure();
+    types.push_back({*element, llvm::to_vector<4>(cast<ShapedType>(result.getType()).getShape())});
+  }
+  auto tensors = loadTensors(op.getPath().str(), stringsOf(op.getNames()), types);
+  if (!tensors)
+    return emitError(op.getLoc()) << llvm::toString(tensors.takeError());
+  for (auto [tensor, type] : llvm::zip_equal(*tensors, op.getResultTypes())) {
+    FailureOr<Array> array = toArray(op.getLoc(), tensor, type);
+    if (failed(array))
+      return failure();
+    call.results.push_back({{}, std::move(*array)});
+  }
+  if (op.getOnce())
+    call.decoded = call.results;
+  return success();
+}
+
+void addEffectEvaluators(EvaluatorTable &table) {
+  addEvaluator<AssertOp, evaluateAssert>(table);
+  addEvaluator<PrintOp, evaluatePrint>(table);
+  addEvaluator<SaveOp, evaluateSave>(table);
+  addEvaluator<LoadOp, evaluateLoad>(table);
+}
 
 } // namespace kina::interp
