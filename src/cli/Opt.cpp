@@ -1,4 +1,5 @@
 #include "cli/Commands.h"
+#include "optimize/expand/Expand.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
@@ -23,6 +24,7 @@ int opt(int argc, char **argv) {
                        createLinalgInlineScalarOperandsPass, createLinalgSpecializeGenericOpsPass})
     registerPass(create);
   registerAllPasses();
+  registerPass(createExpandStructuredOpsPass);
   DialectRegistry registry;
   registerAllDialects(registry);
   return asMainReturnCode(MlirOptMain(argc, argv, "kina opt\n", registry));

@@ -1,5 +1,8 @@
-// Fourier transforms and triangular matrices, computed in double.
+// Fourier transforms and triangular matrices, computed in double, and calls of LAPACK.
+#include "core/Lapack.h"
 #include "interp/Invocation.h"
+#include "lapack/Lapack.h"
+#include "support/Signature.h"
 
 #include <numbers>
 
@@ -124,7 +127,42 @@ static LogicalResult evaluateTriangularSolve(TriangularSolveOp op, Invocation &c
   return success();
 }
 
+static LogicalResult evaluateLapack(LapackOp op, Invocation &call) {
+  FailureOr<SmallVector<LapackShape>> shapes = lapackResultShapes(op);
+  if (failed(shapes))
+    return failure();
+  ArrayRef<int64_t> sizes = call.operands[0].array.sizes(), batch = sizes.drop_back(2);
+  ArrayRef<int64_t> tauSizes = call.operands.back().array.sizes();
+  if (call.operands.size() > 1 && failed(call.expectSizes(tauSizes.drop_back(), batch)))
+    return failure();
+  int64_t rows = sizes.end()[-2], columns = sizes.back();
+  for (const LapackShape &shape : *shapes) {
+    Shape resultSizes(batch);
+    for (LapackSize size : shape)
+      resultSizes.push_back(pick(size, rows, columns, std::min(rows, columns)));
+    if (failed(call.allocate(resultSizes)))
+      return failure();
+  }
+
+  SmallVector<void *> addresses;
+  for (const Datum &tensor : llvm::concat<Datum>(call.operands, call.results))
+    addresses.push_back(tensor.array.address());
+  std::string routine = op.getRoutine().str();
+  rt::LapackProblem problem{routine.c_str(),
+                            op.getOptions().str()[0],
+                            *elementTypeOf(getElementTypeOrSelf(op.getOperand(0)), false),
+                            ShapedType::getNumElements(batch),
+                            rows,
+                            columns,
+                            tauSizes.back()};
+  rt::Message error;
+  if (rt::runLapack(problem, addresses.data(), error) != KINA_OK)
+    return emitError(op.getLoc()) << error.text();
+  return success();
+}
+
 void addLinearAlgebraEvaluators(EvaluatorTable &table) {
+  addEvaluator<LapackOp, evaluateLapack>(table);
   addEvaluator<FftOp, evaluateFft>(table);
   addEvaluator<CholeskyOp, evaluateCholesky>(table);
   addEvaluator<TriangularSolveOp, evaluateTriangularSolve>(table);

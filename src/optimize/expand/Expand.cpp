@@ -26,13 +26,15 @@ static bool hasNoElements(Type type) {
   return llvm::is_contained(cast<ShapedType>(type).getShape(), 0);
 }
 
-static expand::Values buildReplacement(expand::LoopBuilder &b, Operation *op) {
+static FailureOr<expand::Values> buildReplacement(expand::LoopBuilder &b, Operation *op) {
   using namespace expand;
+  if (auto lapack = dyn_cast<LapackOp>(op))
+    return expandLapack(b, lapack);
   // Each result of these ops is shaped like the operand at its position.
   ValueRange models = op->getOperands().drop_front(isa<TriangularSolveOp>(op) ? 1 : 0);
   if (hasNoElements(models[0].getType()))
-    return models.take_front(op->getNumResults());
-  return llvm::TypeSwitch<Operation *, Values>(op)
+    return Values(models.take_front(op->getNumResults()));
+  return llvm::TypeSwitch<Operation *, FailureOr<Values>>(op)
       .Case([&](ScatterOp scatter) { return expandScatter(b, scatter); })
       .Case([&](ScanOp scan) { return expandScan(b, scan); })
       .Case([&](SortOp sort) { return expandSort(b, sort); })
@@ -43,16 +45,24 @@ static expand::Values buildReplacement(expand::LoopBuilder &b, Operation *op) {
 }
 
 LogicalResult expandStructuredOps(ModuleOp module) {
-  module.walk([](Operation *op) {
-    if (!isa<ScatterOp, ScanOp, SortOp, SelectAndScatterOp, FftOp, CholeskyOp, TriangularSolveOp>(
-            op))
-      return;
+  WalkResult walk = module.walk([](Operation *op) {
+    if (!isa<ScatterOp, ScanOp, SortOp, SelectAndScatterOp, FftOp, CholeskyOp, TriangularSolveOp,
+             LapackOp>(op))
+      return WalkResult::advance();
+    if (isOpTriviallyDead(op)) { // A call of the runtime would count as an effect, and stay.
+      op->erase();
+      return WalkResult::advance();
+    }
     expand::LoopBuilder b(op);
-    for (auto [result, value] : llvm::zip_equal(op->getResults(), buildReplacement(b, op)))
+    FailureOr<expand::Values> values = buildReplacement(b, op);
+    if (failed(values))
+      return WalkResult::interrupt();
+    for (auto [result, value] : llvm::zip_equal(op->getResults(), *values))
       result.replaceAllUsesWith(b.castShape(value, result.getType()));
     op->erase();
+    return WalkResult::advance();
   });
-  return success();
+  return failure(walk.wasInterrupted());
 }
 
 std::unique_ptr<Pass> createExpandStructuredOpsPass() {

@@ -12,5 +12,6 @@ Values expandSelectAndScatter(LoopBuilder &b, SelectAndScatterOp op);
 Values expandFft(LoopBuilder &b, FftOp op);
 Values expandCholesky(LoopBuilder &b, CholeskyOp op);
 Values expandTriangularSolve(LoopBuilder &b, TriangularSolveOp op);
+FailureOr<Values> expandLapack(LoopBuilder &b, LapackOp op);
 
 } // namespace kina::expand

@@ -1,0 +1,25 @@
+// Factorisations of row-major matrices by the system's LAPACK, which is loaded at first use.
+#pragma once
+
+#include "base/Message.h"
+#include "kina/abi.h"
+
+namespace kina::rt {
+
+struct LapackProblem {
+  /// As in `kina.lapack`.
+  const char *routine;
+  char option;
+  kina_element_type element;
+  int64_t batch;
+  int64_t rows;
+  int64_t columns;
+  /// The length of each `tau`, for orgqr.
+  int64_t reflectors;
+};
+
+/// `tensors` holds the addresses of the op's operands, then of its results, which must not overlap
+/// them. gesdd with option `N` leaves `u` and `vt` alone.
+kina_status runLapack(const LapackProblem &problem, void *const *tensors, Message &error);
+
+} // namespace kina::rt

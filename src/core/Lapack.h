@@ -1,0 +1,20 @@
+// The shapes of `kina.lapack`.
+#pragma once
+
+#include "core/Ops.h"
+
+namespace kina {
+
+/// A size of a result after the batch's, in terms of the first operand's matrices.
+enum class LapackSize { Rows, Columns, Least };
+using LapackShape = SmallVector<LapackSize, 2>;
+
+template <typename T>
+T pick(LapackSize size, T rows, T columns, T least) {
+  return size == LapackSize::Rows ? rows : size == LapackSize::Columns ? columns : least;
+}
+
+/// One for each result. Fails, with an error, unless the op matches its routine.
+FailureOr<SmallVector<LapackShape>> lapackResultShapes(LapackOp op);
+
+} // namespace kina
