@@ -1,0 +1,53 @@
+"""Compiled code, with and without memory reuse, must agree with the interpreter.
+
+KINA_SEEDS=FIRST:END chooses the seeds. A failure prints the smallest program that still fails.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from harness import run_text
+from random_graphs import generate, step_seeds
+from random_graphs.graph import Program
+
+SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:40").split(":")))
+
+
+def run(program: Program, target: str, *flags: str) -> list[np.ndarray]:
+    flags += tuple(os.environ.get("KINA_FLAGS", "").split())
+    if program.constant_arguments:
+        flags += ("--constant=" + ",".join(map(str, program.constant_arguments)),)
+    return run_text(program.text, program.inputs, len(program.is_exact), target=target, flags=flags)
+
+
+def find_fault(program: Program) -> str | None:
+    expected = run(program, "ref")
+    for flags in (["--verify-each"], ["--no-memory-reuse"]):
+        try:
+            for i, actual in enumerate(run(program, "cpu", "--threads=2", *flags)):
+                if program.is_exact[i]:
+                    np.testing.assert_array_equal(actual, expected[i], f"result {i}", strict=True)
+                else:
+                    np.testing.assert_allclose(
+                        actual, expected[i], 1e-4, 1e-5, err_msg=f"result {i}", strict=True
+                    )
+        except AssertionError as error:
+            return f"with {flags[0]}: {error}"
+    return None
+
+
+def shrink(seed: int) -> Program:
+    steps = step_seeds(seed)
+    for step in reversed(list(steps)):
+        fewer = [other for other in steps if other != step]
+        if find_fault(generate(seed, fewer)):
+            steps = fewer
+    return generate(seed, steps)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_targets_agree(seed):
+    if find_fault(generate(seed)):
+        smallest = shrink(seed)
+        pytest.fail(f"{smallest.text}\n{find_fault(smallest)}", pytrace=False)
