@@ -67,11 +67,11 @@ static std::string formatParameters(ArrayRef<Parameter> parameters) {
   return "(" + llvm::join(items, ", ") + ")";
 }
 
-static llvm::Error printSignatures(ArrayRef<Signature> entries) {
-  for (const Signature &entry : entries)
-    printf("@%s%s -> %s\n", entry.name.c_str(), formatParameters(entry.arguments).c_str(),
-           formatParameters(entry.results).c_str());
-  return llvm::Error::success();
+static void printEntry(const Signature &entry, StringRef sourceType = {}) {
+  std::string type = sourceType.empty() ? formatParameters(entry.arguments) + " -> " +
+                                              formatParameters(entry.results)
+                                        : sourceType.str();
+  printf("@%s: %s\n", entry.name.c_str(), type.c_str());
 }
 
 llvm::Error check(const Flags &flags) {
@@ -80,13 +80,19 @@ llvm::Error check(const Flags &flags) {
     return source.takeError();
   if (isLibrary(**source)) {
     auto library = Library::fromBytes((*source)->getBuffer());
-    return library ? printSignatures((*library)->signatures()) : library.takeError();
+    if (!library)
+      return library.takeError();
+    for (const Signature &entry : (*library)->signatures())
+      printEntry(entry);
+    return llvm::Error::success();
   }
   Compilation compilation(**source, withAllEntries(flags.options), flags.settings);
   if (llvm::Error error = compilation.lowerToCore())
     return error;
   llvm::errs() << compilation.takeWarnings();
-  return printSignatures(compilation.signatures());
+  for (const Signature &entry : compilation.signatures())
+    printEntry(entry, flags.options.gradients.empty() ? compilation.sourceTypeOf(entry) : "");
+  return llvm::Error::success();
 }
 
 } // namespace kina::cli

@@ -175,6 +175,11 @@ LogicalResult Compilation::describeEntries() {
   return success(!entries.empty());
 }
 
+StringRef Compilation::sourceTypeOf(const Signature &entry) {
+  auto type = module->lookupSymbol(entry.name)->getAttrOfType<StringAttr>(lang::kTypeAttr);
+  return type ? type.getValue() : "";
+}
+
 SmallVector<llvm::MemoryBufferRef> Compilation::sourceFiles() const {
   SmallVector<llvm::MemoryBufferRef> files;
   for (unsigned id = 1; id <= sources.getNumBuffers(); ++id)

@@ -27,6 +27,8 @@ public:
   llvm::Error lowerToCore();
 
   ArrayRef<Signature> signatures() const { return entries; }
+  /// An entry's type as the Kina language spells it; empty if the source is not Kina.
+  StringRef sourceTypeOf(const Signature &entry);
   /// Where the first entry is declared, as `file:line:column`.
   const std::string &entryPlace() const { return place; }
   /// The source, then each file that it imports.

@@ -23,6 +23,7 @@ inline OwningOpRef<ModuleOp> parseModule(llvm::SourceMgr &sources, MLIRContext &
 #include "lang/Compile.h"
 #else
 namespace kina::lang {
+constexpr llvm::StringLiteral kTypeAttr = "kina.type";
 inline OwningOpRef<ModuleOp> compile(llvm::SourceMgr &, MLIRContext &context,
                                      function_ref<OwningOpRef<ModuleOp>(StringRef)>) {
   emitError(UnknownLoc::get(&context), "this build has no Kina front end");

@@ -1,0 +1,92 @@
+#include "optimize/LowerEffects.h"
+
+#include "core/Builder.h"
+#include "support/Diagnostics.h"
+#include "support/Signature.h"
+
+namespace kina {
+namespace {
+
+/// Any of the three ops may have it: the op then belongs to the initialiser.
+constexpr llvm::StringLiteral kOnceAttr = "once";
+
+class Request {
+public:
+  explicit Request(Operation *op) : op(op), builder(op) {}
+
+  void addString(StringRef text) {
+    llvm::copy_if(text, std::back_inserter(payload), [](char byte) { return byte != '\0'; });
+    payload += '\0';
+    ++stringCount;
+  }
+
+  /// npy files need no names, so there may be fewer than tensors.
+  void addFile(StringRef path, ArrayAttr names, size_t tensorCount) {
+    addString(formatPlace(op->getLoc()));
+    addString(path);
+    for (size_t i = 0; i < tensorCount; ++i)
+      addString(i < names.size() ? cast<StringAttr>(names[i]).getValue() : "");
+  }
+
+  /// Replaces the op by a call that passes its operands and gives its results.
+  void send(StringRef service, ArrayRef<bool> isUnsigned, bool lends = false) {
+    SmallVector<Value> tensors(op->getOperands());
+    llvm::append_range(tensors, op->getResults());
+    SmallVector<Value> integers = {builder.index(stringCount), builder.index(tensors.size())};
+    for (auto [i, tensor] : llvm::enumerate(tensors)) {
+      RankedTensorType type = tensorTypeOf(tensor);
+      integers.push_back(builder.index(
+          *elementTypeOf(type.getElementType(), i < isUnsigned.size() && isUnsigned[i])));
+      integers.push_back(builder.index(type.getRank()));
+      for (OpFoldResult size : builder.sizes(tensor))
+        integers.push_back(builder.index(size));
+    }
+    op->replaceAllUsesWith(CallRuntimeOp::create(builder, op->getResultTypes(), service, payload,
+                                                 integers, op->getOperands(), ValueRange(), lends,
+                                                 op->hasAttr(kOnceAttr)));
+    op->erase();
+  }
+
+private:
+  Operation *op;
+  Builder builder;
+  std::string payload;
+  int64_t stringCount = 0;
+};
+
+void lower(PrintOp print) {
+  Request request(print);
+  for (StringRef text : print.getTexts().getAsValueRange<StringAttr>())
+    request.addString(text);
+  request.send("kina_rt_print", print.getIsUnsigned());
+}
+
+void lower(SaveOp save) {
+  Request request(save);
+  request.addFile(save.getPath(), save.getNames(), save.getValues().size());
+  request.send("kina_rt_save", save.getIsUnsigned());
+}
+
+/// A mapping lasts for the whole call, so a load that may repeat copies instead.
+bool mayRepeat(LoadOp load) {
+  return load->getParentOfType<LoopLikeOpInterface>() ||
+         load->getParentOfType<func::FuncOp>().isPrivate();
+}
+
+void lower(LoadOp load) {
+  Request request(load);
+  request.addFile(load.getPath(), load.getNames(), load.getNumResults());
+  bool maps = load.getOnce() || !mayRepeat(load);
+  request.send(maps ? "kina_rt_map" : "kina_rt_load", load.getIsUnsigned(), /*lends=*/maps);
+}
+
+} // namespace
+
+void lowerEffects(ModuleOp module) {
+  module.walk([](Operation *op) {
+    llvm::TypeSwitch<Operation *>(op).Case<PrintOp, SaveOp, LoadOp>(
+        [](auto effect) { lower(effect); });
+  });
+}
+
+} // namespace kina
