@@ -1,0 +1,271 @@
+"""The workloads in PyTorch, for eager, Inductor and ONNX Runtime.
+
+A twin takes the same weights and inputs as its JAX original, and race.py checks that it gives
+the same results. It uses the fused operators and the weight layouts that a PyTorch user would.
+Exporting the training steps to ONNX needs the onnxscript package.
+"""
+
+import ctypes
+import io
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._decomp import core_aten_decompositions
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import _pytree as pytree
+from workloads import LEARNING_RATE, MOBILENET_STRIDES, Tree, Workload
+
+
+def dense(p: Tree, x: Tensor) -> Tensor:
+    return F.linear(x, p["w"].t(), p["b"])
+
+
+def layer_norm(p: Tree, x: Tensor) -> Tensor:
+    return F.layer_norm(x, p["scale"].shape, p["scale"], p["shift"])
+
+
+def rms_norm(scale: Tensor, x: Tensor) -> Tensor:
+    return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-5) * scale
+
+
+def gelu(x: Tensor) -> Tensor:
+    return F.gelu(x, approximate="tanh")
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
+def project_qkv(p: Tree, x: Tensor, heads: int) -> list[Tensor]:
+    qkv = dense(p["qkv"], layer_norm(p["norm1"], x))
+    return [part.view(*x.shape[:2], heads, -1).transpose(1, 2) for part in qkv.chunk(3, -1)]
+
+
+def finish_block(p: Tree, x: Tensor, attended: Tensor) -> Tensor:
+    x = x + dense(p["out"], attended.transpose(1, 2).reshape(x.shape))
+    return x + dense(p["down"], gelu(dense(p["up"], layer_norm(p["norm2"], x))))
+
+
+def block(p: Tree, x: Tensor, heads: int) -> Tensor:
+    return finish_block(p, x, attention(*project_qkv(p, x, heads)))
+
+
+def block_tiny(p: Tree, x: Tensor) -> Tensor:
+    h = rms_norm(p["norm1"], x)
+    scores = (h @ p["q"]) @ (h @ p["k"]).transpose(1, 2) * 0.125
+    x = x + scores.softmax(-1) @ (h @ p["v"]) @ p["out"]
+    return x + F.silu(rms_norm(p["norm2"], x) @ p["up"]) @ p["down"]
+
+
+def gpt2_prefill(p: Tree, tokens: Tensor) -> Tensor:
+    x = F.embedding(tokens, p["tokens"]) + p["positions"][:128]
+    for layer in p["blocks"]:
+        x = block(layer, x, 12)
+    return F.linear(layer_norm(p["norm"], x[:, -1]), p["tokens"])
+
+
+def gpt2_decode(p: Tree, token: Tensor, position: Tensor, cache: Tree) -> Tree:
+    x = F.embedding(token, p["tokens"]) + F.embedding(position, p["positions"])
+    mask = (torch.arange(256) <= position)[None]
+    slot, updated = position.long().expand(1, 12, 1, 64), []
+    for layer, (keys, values) in zip(p["blocks"], cache, strict=True):
+        q, k, v = project_qkv(layer, x, 12)
+        keys, values = keys.scatter(2, slot, k), values.scatter(2, slot, v)
+        x = finish_block(layer, x, F.scaled_dot_product_attention(q, keys, values, mask))
+        updated.append((keys, values))
+    return F.linear(layer_norm(p["norm"], x[:, -1]), p["tokens"]), updated
+
+
+def conv_bn(p: Tree, x: Tensor, stride: int = 1) -> Tensor:
+    _, per_group, size, _ = map(int, p["kernel"].shape)
+    x = F.conv2d(x, p["kernel"], None, stride, size // 2, groups=int(x.shape[1]) // per_group)
+    return F.batch_norm(x, p["mean"], p["var"], p["scale"], p["shift"])
+
+
+def resnet18(p: Tree, x: Tensor) -> Tensor:
+    x = F.max_pool2d(conv_bn(p["stem"], x.permute(0, 3, 1, 2), 2).relu_(), 3, 2, 1)
+    for layer in p["blocks"]:
+        stride = 2 if "skip" in layer else 1
+        y = conv_bn(layer["second"], conv_bn(layer["first"], x, stride).relu_())
+        x = y.add_(conv_bn(layer["skip"], x, 2) if "skip" in layer else x).relu_()
+    return dense(p["head"], F.adaptive_avg_pool2d(x, 1).flatten(1))
+
+
+def mobilenet_v2(p: Tree, x: Tensor) -> Tensor:
+    relu6 = partial(F.hardtanh, min_val=0.0, max_val=6.0, inplace=True)
+    x = relu6(conv_bn(p["stem"], x.permute(0, 3, 1, 2), 2))
+    for layer, stride in zip(p["blocks"], MOBILENET_STRIDES, strict=True):
+        y = relu6(conv_bn(layer["expand"], x)) if "expand" in layer else x
+        y = conv_bn(layer["project"], relu6(conv_bn(layer["depthwise"], y, stride)))
+        x = x + y if x.shape == y.shape else y
+    return dense(p["head"], F.adaptive_avg_pool2d(relu6(conv_bn(p["last"], x)), 1).flatten(1))
+
+
+def value_and_grad(loss_fn: Callable[[Tree], Tensor], params: Tree) -> tuple[Tensor, Tree]:
+    leaves, structure = pytree.tree_flatten(params)
+    with torch.enable_grad():
+        leaves = [leaf.detach().requires_grad_() for leaf in leaves]
+        loss = loss_fn(pytree.tree_unflatten(leaves, structure))
+        return loss.detach(), torch.autograd.grad(loss, leaves)
+
+
+def mlp_train(_: Tree, params: Tree, x: Tensor, labels: Tensor) -> Tree:
+    def loss_fn(p: Tree) -> Tensor:
+        hidden = dense(p[1], dense(p[0], x).relu()).relu()
+        return F.cross_entropy(dense(p[2], hidden), labels.long())
+
+    loss, grads = value_and_grad(loss_fn, params)
+    pairs = zip(pytree.tree_leaves(params), grads, strict=True)
+    # Not torch.add(p, g, alpha=...), for which Inductor 2.10 gives a wrong result.
+    return loss, [p - LEARNING_RATE * g for p, g in pairs]
+
+
+def block_train(_: Tree, params: Tree, x: Tensor, target: Tensor) -> Tree:
+    return value_and_grad(lambda p: F.mse_loss(block(p, x, 4), target), params)
+
+
+def to_parameter(path: tuple[object, ...], value: np.ndarray) -> torch.nn.Parameter:
+    """Stores a weight the way nn.Conv2d (channels last) or nn.Linear does."""
+    tensor = torch.from_numpy(value)
+    if tensor.ndim == 4:
+        tensor = tensor.permute(3, 0, 1, 2).clone(memory_format=torch.contiguous_format)
+        tensor = tensor.permute(0, 3, 1, 2)
+    elif path[-1:] == (jax.tree_util.DictKey("w"),):
+        tensor = tensor.t().contiguous().t()
+    return torch.nn.Parameter(tensor, requires_grad=False)
+
+
+class Twin(torch.nn.Module):
+    """Holds the weights as parameters, so that they may be frozen; takes flat inputs."""
+
+    def __init__(self, fn: Callable[..., Tree], work: Workload) -> None:
+        super().__init__()
+        self.fn = fn
+        self.weights = jax.tree.map_with_path(to_parameter, work.weights)
+        self.registered = torch.nn.ParameterList(jax.tree.leaves(self.weights))
+        # Mapping sorts the keys of dicts, after which both libraries flatten in one order.
+        self.structure = pytree.tree_structure(jax.tree.map(np.asarray, work.inputs))
+        self.nested = not all(isinstance(value, np.ndarray) for value in work.inputs)
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        if self.nested:
+            inputs = pytree.tree_unflatten(inputs, self.structure)
+        result = self.fn(self.weights, *inputs)
+        return result if isinstance(result, Tensor) else tuple(pytree.tree_leaves(result))
+
+
+class Lstm(torch.nn.Module):
+    def __init__(self, work: Workload) -> None:
+        super().__init__()
+        p = jax.tree.map(torch.from_numpy, work.weights)
+        self.lstm = torch.nn.LSTM(64, 256).requires_grad_(False)
+        self.lstm.weight_ih_l0.copy_(p["input"]["w"].t())
+        self.lstm.weight_hh_l0.copy_(p["hidden"].t())
+        self.lstm.bias_ih_l0.copy_(p["input"]["b"])
+        self.lstm.bias_hh_l0.zero_()
+
+    def forward(self, xs: Tensor) -> Tensor:
+        return self.lstm(xs)[0]
+
+
+TWINS: dict[str, Callable[[Workload], torch.nn.Module]] = {
+    "matmul_1024": partial(Twin, lambda _, a, b: a @ b),
+    "matmul_odd": partial(Twin, lambda _, a, b: a @ b),
+    "matvec_4096": partial(Twin, lambda w, x: x @ w),
+    "matmul_i8": partial(Twin, lambda _, a, b: torch._int_mm(a, b)),
+    "softmax": partial(Twin, lambda _, x: x.softmax(-1)),
+    "layernorm": partial(Twin, layer_norm),
+    "gelu_chain": partial(Twin, lambda _, x, y: gelu(x * 1.5 + 0.25) * y + x),
+    "attention": partial(Twin, lambda _, q, k, v: attention(q, k, v)),
+    "block_tiny": partial(Twin, block_tiny),
+    "gpt2_prefill": partial(Twin, gpt2_prefill),
+    "gpt2_decode": partial(Twin, gpt2_decode),
+    "lstm_scan": Lstm,
+    "resnet18": partial(Twin, resnet18),
+    "mobilenet_v2": partial(Twin, mobilenet_v2),
+    "mlp_train": partial(Twin, mlp_train),
+    "block_train": partial(Twin, block_train),
+}
+TRAINING = ("mlp_train", "block_train")  # Traced first, to get one forward-and-backward graph.
+
+
+def build(name: str, work: Workload, threads: int) -> tuple[torch.nn.Module, list[Tensor]]:
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    return TWINS[name](work).eval(), [torch.tensor(x) for x in work.args[work.weight_count :]]
+
+
+def eager(name: str, work: Workload, threads: int) -> Callable[[], Tree]:
+    module, inputs = build(name, work, threads)
+    return partial(module.forward, *inputs)
+
+
+def inductor(name: str, work: Workload, threads: int) -> Callable[[], Tree]:
+    """Compiles on the first call."""
+    from torch._inductor import config, cpu_vec_isa
+
+    # conda-forge's torch keeps SLEEF in a library that Inductor's kernels do not link to, so
+    # its probe for vector instructions fails and it silently writes scalar code.
+    if (sleef := Path(sys.prefix, "lib", "libsleef.so")).exists():
+        ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
+        config.cpp.vec_isa_ok = True
+    if not cpu_vec_isa.pick_vec_isa():
+        raise RuntimeError("Inductor found no vector instructions")
+    module, inputs = build(name, work, threads)
+    torch.compiler.reset()
+    torch._dynamo.config.allow_rnn = True
+    config.freezing = name not in TRAINING
+    if name in TRAINING:
+        module = make_fx(module)(*inputs)
+    return partial(torch.compile(module, fullgraph=True, dynamic=False), *inputs)
+
+
+def trace_for_onnx(module: torch.nn.Module, inputs: list[Tensor]) -> torch.nn.Module:
+    """Rewrites a training step with the operators that onnxscript 0.5 translates correctly."""
+    aten = torch.ops.aten
+    rules = dict(core_aten_decompositions())
+    rules[aten.tril.default] = lambda x: x & torch.tensor(np.tri(*x.shape, dtype=np.bool_))
+    rules[aten._safe_softmax.default] = lambda x, dim: torch.softmax(x, dim)
+    with sdpa_kernel(SDPBackend.MATH):
+        graph = make_fx(module, rules)(*inputs)
+    for node in graph.graph.find_nodes(op="call_function", target=aten.full_like.default):
+        node.kwargs = {k: v for k, v in node.kwargs.items() if k != "memory_format"}
+    graph.recompile()
+    return graph.eval()
+
+
+def export_onnx(name: str, module: torch.nn.Module, inputs: list[Tensor]) -> bytes:
+    """Uses the TorchScript exporter, except for backward graphs, which it rejects."""
+    export = partial(torch.onnx.export, args=tuple(inputs), opset_version=20, verbose=False)
+    if name in TRAINING:
+        return export(trace_for_onnx(module, inputs), dynamo=True).model_proto.SerializeToString()
+    torch.onnx.register_custom_op_symbolic(
+        "aten::_int_mm", lambda graph, a, b: graph.op("MatMulInteger", a, b), 20
+    )
+    model = io.BytesIO()
+    export(module, f=model, dynamo=False)
+    return model.getvalue()
+
+
+def onnx_runtime(name: str, work: Workload, threads: int) -> Callable[[], Tree]:
+    import onnxruntime
+
+    module, inputs = build(name, work, threads)
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+        model = export_onnx(name, module, inputs)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    runner = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    feed = {slot.name: x.numpy() for slot, x in zip(runner.get_inputs(), inputs, strict=True)}
+    return partial(runner.run, None, feed)
