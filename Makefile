@@ -11,7 +11,7 @@ build: setup-build
 	ninja -C build -j $(JOBS) kina
 
 demo: build
-	examples/digits/demo.sh
+	examples/fashion/demo.sh
 
 # Configures again, because GoogleTest may have been installed since the first build.
 build-tests:
