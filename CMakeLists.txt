@@ -15,6 +15,7 @@ add_subdirectory(src/support)
 add_subdirectory(src/core)
 add_subdirectory(src/interp)
 add_subdirectory(src/optimize/expand)
+add_subdirectory(src/autodiff)
 
 add_subdirectory(src/target)
 

@@ -1,0 +1,129 @@
+#include "autodiff/Activity.h"
+
+#include "autodiff/Rules.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace kina::autodiff {
+namespace {
+
+/// Which values a small change of each value can change.
+class Dependences {
+public:
+  void addBlock(Block &block) {
+    for (Operation &op : block.without_terminator())
+      addOp(&op);
+  }
+
+  DenseSet<Value> between(ValueRange sources, ValueRange targets) const {
+    SetVector<Value> varied = reach(sources, users), useful = reach(targets, operands);
+    DenseSet<Value> both;
+    for (Value value : varied)
+      if (useful.contains(value))
+        both.insert(value);
+    return both;
+  }
+
+private:
+  using Edges = DenseMap<Value, SmallVector<Value, 2>>;
+
+  static SetVector<Value> reach(ValueRange starts, const Edges &edges) {
+    SetVector<Value> reached(starts.begin(), starts.end());
+    for (size_t i = 0; i < reached.size(); ++i)
+      if (auto next = edges.find(reached[i]); next != edges.end())
+        reached.insert_range(next->second);
+    return reached;
+  }
+
+  void link(Value from, Value to) {
+    users[from].push_back(to);
+    operands[to].push_back(from);
+  }
+
+  void linkEach(ValueRange from, ValueRange to) {
+    for (auto [source, target] : llvm::zip_equal(from, to))
+      link(source, target);
+  }
+
+  void addOp(Operation *op) {
+    if (std::optional<Loop> loop = Loop::match(op)) {
+      addBlock(loop->body());
+      for (unsigned i = 0; i < loop->carryCount(); ++i)
+        for (Value from : {loop->init(i).get(), loop->next(i).get()})
+          for (Value to : {Value(loop->argument(i)), loop->result(i)})
+            link(from, to);
+    } else if (auto structured = dyn_cast<linalg::LinalgOp>(op)) {
+      addLinalg(structured);
+    } else if (isa<scf::IfOp, CheckpointOp>(op) && op->getNumResults()) {
+      for (Region &region : op->getRegions()) {
+        addBlock(region.front());
+        linkEach(region.front().back().getOperands(), op->getResults());
+      }
+    } else if (isa<SortOp, BarrierOp>(op)) {
+      linkEach(op->getOperands(), op->getResults());
+    } else if (!isPiecewiseConstant(op)) {
+      addOpaque(op);
+    }
+  }
+
+  void addLinalg(linalg::LinalgOp op) {
+    addBlock(*op.getBlock());
+    for (OpOperand *operand : op.getOpOperandsMatchingBBargs())
+      link(operand->get(), op.getMatchingBlockArgument(operand));
+    ValueRange yielded = op.getBlock()->back().getOperands();
+    linkEach(yielded, op->getResults());
+    if (op.getNumReductionLoops()) {
+      linkEach(yielded, op.getRegionOutputArgs());
+      linkEach(op.getDpsInits(), op->getResults());
+    }
+  }
+
+  /// Integers count only as the bits of a float, so that a way through them is found and refused.
+  void addOpaque(Operation *op) {
+    SetVector<Value> inputs(op->operand_begin(), op->operand_end());
+    if (op->getNumRegions()) {
+      // A custom rule's own captures do not change the results, nor does how a pool selects.
+      Region &region = isa<CustomGradientOp>(op) ? op->getRegion(0) : op->getRegions().back();
+      getUsedValuesDefinedAbove(region, region, inputs);
+    }
+    for (Value result : op->getResults()) {
+      if (elementOf(result).isIndex() || elementOf(result).isInteger(1))
+        continue;
+      for (Value input : inputs)
+        if (isDifferentiable(input) == isDifferentiable(result) || isa<arith::BitcastOp>(op))
+          link(input, result);
+    }
+  }
+
+  Edges users, operands;
+};
+
+} // namespace
+
+Activity::Activity(DifferentiateOp request, ValueRange primals) {
+  Block &body = request.getBody().front();
+  Dependences dependences;
+  dependences.addBlock(body);
+  active =
+      dependences.between(primals, body.back().getOperands().take_front(request.getOutputCount()));
+}
+
+SmallVector<unsigned> Activity::carriesOf(Loop loop) const {
+  return llvm::filter_to_vector(llvm::seq(loop.carryCount()), [&](unsigned i) {
+    return isActive(loop.argument(i)) || isActive(loop.result(i));
+  });
+}
+
+SmallVector<Value> Activity::capturesOf(Operation *op) const {
+  return llvm::filter_to_vector(autodiff::capturesOf(op),
+                                [&](Value captured) { return isActive(captured); });
+}
+
+void Activity::setActive(Value value, bool isActive) {
+  if (isActive)
+    active.insert(value);
+  else
+    active.erase(value);
+}
+
+} // namespace kina::autodiff

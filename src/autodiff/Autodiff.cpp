@@ -1,0 +1,184 @@
+#include "autodiff/Autodiff.h"
+
+#include "autodiff/Expand.h"
+#include "autodiff/Forward.h"
+#include "autodiff/Logistic.h"
+#include "autodiff/Reverse.h"
+#include "autodiff/Simplify.h"
+#include "core/Inline.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace kina {
+namespace autodiff {
+namespace {
+
+template <typename... Ops>
+bool contains(Operation *root) {
+  return root->walk([](Operation *op) { return WalkResult(failure(isa<Ops...>(op))); })
+      .wasInterrupted();
+}
+
+/// Lets checkpoints capture their inputs. One that reads a file cannot be repeated, so it goes.
+void normalizeCheckpoints(Operation *root) {
+  root->walk([](CheckpointOp op) {
+    if (contains<LoadOp>(op))
+      return dissolve(op, op.getInputs());
+    Block &body = op.getBody().front();
+    for (auto [argument, input] : llvm::zip_equal(body.getArguments(), op.getInputs()))
+      argument.replaceAllUsesWith(input);
+    body.eraseArguments(0, body.getNumArguments());
+    op->setOperands({});
+  });
+}
+
+/// Reports the ways to an output that the rules would pass over in silence.
+LogicalResult checkActiveOps(DifferentiateOp request, const Activity &activity) {
+  auto check = [&](Operation *op) -> LogicalResult {
+    if (!activity.isActive(op))
+      return success();
+    if (isa<arith::BitcastOp>(op))
+      return emitError(op->getLoc(), "cannot differentiate through the bits of a number");
+    SetVector<Value> captured;
+    if (auto custom = dyn_cast<CustomGradientOp>(op))
+      getUsedValuesDefinedAbove(custom.getBody(), custom.getBody(), captured);
+    if (llvm::any_of(captured, [&](Value value) { return activity.isActive(value); }))
+      return emitError(op->getLoc(), "a function with a custom gradient captures a value that is "
+                                     "being differentiated; pass that value as an argument");
+    return success();
+  };
+  return failure(request.getBody()
+                     .walk([&](Operation *op) { return WalkResult(check(op)); })
+                     .wasInterrupted());
+}
+
+LogicalResult answerRequests(Operation *root);
+
+/// Replaces a request, with none inside it, by its body and the derivative code.
+LogicalResult answer(DifferentiateOp request) {
+  Block &body = request.getBody().front();
+  normalizeCheckpoints(request);
+  normalizeLoops(request);
+  resolveSizes(body);
+  gatherLogistics(request);
+
+  SmallVector<Value> wanted;
+  for (BlockArgument primal : body.getArguments())
+    if (request.getForward() ||
+        !request.getResults().take_back(body.getNumArguments())[primal.getArgNumber()].use_empty())
+      wanted.push_back(primal);
+  Activity activity(request, wanted);
+  if (expandIntoLoops(request, activity))
+    activity = Activity(request, wanted);
+  if (failed(checkActiveOps(request, activity)))
+    return failure();
+
+  FailureOr<SmallVector<Value>> derivatives =
+      request.getForward() ? buildTangents(request, activity) : buildGradients(request, activity);
+  if (failed(derivatives))
+    return failure();
+  for (Value derivative : *derivatives)
+    appendOperand(&body.back(), derivative);
+  if (failed(answerRequests(request)))
+    return failure();
+  dissolve(request, request.getPrimals());
+  return success();
+}
+
+/// Answers the requests inside `root`, innermost first: to the outer ones they are then plain code.
+LogicalResult answerRequests(Operation *root) {
+  SmallVector<DifferentiateOp> requests;
+  for (Region &region : root->getRegions())
+    region.walk([&](DifferentiateOp request) { requests.push_back(request); });
+  for (DifferentiateOp request : requests)
+    if (failed(answer(request)))
+      return failure();
+  return success();
+}
+
+void removeHints(func::FuncOp function) {
+  function.walk([](Operation *op) {
+    if (isa<CheckpointOp, CustomGradientOp>(op))
+      return dissolve(op, op->getOperands());
+    if (isa<StopGradientOp>(op)) {
+      op->replaceAllUsesWith(op->getOperands());
+      op->erase();
+    }
+  });
+}
+
+LogicalResult inlineIntoRequests(func::FuncOp function) {
+  auto flatten = [](DifferentiateOp request) {
+    return failed(inlineCalls(request)) ? WalkResult::interrupt() : WalkResult::skip();
+  };
+  return failure(function.walk<WalkOrder::PreOrder>(flatten).wasInterrupted());
+}
+
+void eraseUncalledFunctions(ModuleOp module) {
+  SetVector<Operation *> reached;
+  for (auto function : module.getOps<func::FuncOp>())
+    if (!function.isPrivate())
+      reached.insert(function);
+  SymbolTable symbols(module);
+  for (size_t i = 0; i < reached.size(); ++i)
+    reached[i]->walk([&](func::CallOp call) { reached.insert(symbols.lookup(call.getCallee())); });
+  for (auto function : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    if (!reached.contains(function))
+      function.erase();
+}
+
+struct DifferentiatePass : PassWrapper<DifferentiatePass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(DifferentiatePass)
+
+  StringRef getArgument() const override { return "kina-differentiate"; }
+  StringRef getDescription() const override {
+    return "Replace derivative requests and hints by plain core IR";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<KinaDialect>();
+  }
+
+  void runOnOperation() override {
+    if (failed(differentiate(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult differentiate(ModuleOp module) {
+    if (!contains<DifferentiateOp, CheckpointOp, CustomGradientOp, StopGradientOp>(module))
+      return success();
+    // Every request has its own copy of its callees before any hint is removed from them.
+    for (auto function : module.getOps<func::FuncOp>())
+      if (failed(inlineIntoRequests(function)))
+        return failure();
+    eraseUncalledFunctions(module);
+    for (auto function : module.getOps<func::FuncOp>()) {
+      if (!contains<DifferentiateOp>(function)) {
+        removeHints(function);
+        continue;
+      }
+      removeDeadCode(function);
+      if (failed(answerRequests(function)))
+        return failure();
+      removeHints(function);
+      resolveSizes(function.front());
+      removeDeadCode(function);
+      IRRewriter rewriter(&getContext());
+      DominanceInfo dominance(function);
+      eliminateCommonSubExpressions(rewriter, dominance, function);
+    }
+    return success();
+  }
+};
+
+} // namespace
+} // namespace autodiff
+
+void addAutodiffPasses(OpPassManager &passes) {
+  passes.addPass(std::make_unique<autodiff::DifferentiatePass>());
+}
+
+void registerAutodiffPasses() { PassRegistration<autodiff::DifferentiatePass>(); }
+
+} // namespace kina

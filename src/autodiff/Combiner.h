@@ -1,0 +1,28 @@
+// Recognises the reductions that have a closed-form derivative.
+#pragma once
+
+#include "core/Ops.h"
+
+namespace kina::autodiff {
+
+/// How a body updates one of its accumulators.
+struct Combiner {
+  enum Kind { Sum, Maximum, Minimum, Replace, Other };
+  Kind kind = Other;
+  /// What is combined with the accumulator. It depends on no accumulator.
+  Value term;
+
+  bool isExtremum() const { return kind == Maximum || kind == Minimum; }
+};
+
+/// For one result of a linalg op. One with no reduction loops replaces its accumulator.
+Combiner combinerOf(linalg::LinalgOp op, unsigned result);
+
+/// For a body that takes one accumulator and one element; the term is the element itself.
+Combiner::Kind combinerKindOf(Region &body);
+
+/// Gives a region of a kina op its block, on scalars of these types.
+void buildRegion(OpBuilder &b, Region &region, TypeRange types,
+                 function_ref<SmallVector<Value>(ValueRange)> body);
+
+} // namespace kina::autodiff

@@ -1,0 +1,53 @@
+#include "autodiff/Cotangents.h"
+
+namespace kina::autodiff {
+
+void Cotangents::add(Value value, Value cotangent) {
+  if (!cotangent)
+    return;
+  Value sum = castLike(b, addValues(b, sums.lookup(value), cotangent), value);
+  sums[value] = sum;
+}
+
+void Cotangents::send(Value value, Value cotangent) {
+  if (isLinear(value))
+    add(value, cotangent);
+}
+
+Value Cotangents::takeWide(Value value) {
+  Value sum = sums.lookup(value);
+  sums.erase(value);
+  return sum;
+}
+
+Value Cotangents::take(Value value) {
+  return has(value) ? convert(b, takeWide(value), elementOf(value)) : Value();
+}
+
+Value Cotangents::takeOrZeros(Value value) {
+  return has(value) ? take(value) : zerosLike(b, value);
+}
+
+Value Cotangents::borrow(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (has(value) || !op)
+    return takeWide(value);
+  // Reverse mode lets a stop_gradient of a value stand for its tangent.
+  if (isa<StopGradientOp>(op))
+    return borrow(op->getOperand(0));
+  if (!isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::ReshapeOp>(op))
+    return {};
+  Value sum = borrow(op->getOperand(0));
+  return sum ? b.reshape(sum, b.sizes(value)) : sum;
+}
+
+Value Cotangents::borrowForLongSum(Value value) {
+  Type wide = sumTypeOf(elementOf(value));
+  Value sum = borrow(value);
+  if (!sum)
+    return zerosLike(b, value, wide);
+  // Widening a carried tensor on every step would make the loop quadratic.
+  return isInLoop && isTensor(sum) ? sum : convert(b, sum, widerOf(elementOf(sum), wide));
+}
+
+} // namespace kina::autodiff

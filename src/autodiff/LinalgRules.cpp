@@ -1,0 +1,282 @@
+// Rules of linalg ops. A body is differentiated with the scalar rules, into one generic for each
+// result's tangent; that is transposed into one generic for each value that it reads.
+
+#include "autodiff/Combiner.h"
+#include "autodiff/Kernel.h"
+#include "autodiff/Rules.h"
+#include "autodiff/Scatter.h"
+
+namespace kina::autodiff {
+namespace {
+
+/// Whether the op is a named matrix product whose derivatives can be named ones too.
+bool isPlainMatmul(linalg::LinalgOp op) {
+  if (!isa<linalg::MatmulOp, linalg::BatchMatmulOp>(op) || op.hasUserDefinedMaps())
+    return false;
+  Type element = sumTypeOf(elementOf(op->getResult(0)));
+  return llvm::all_of(op->getOperands(), [&](Value x) { return elementOf(x) == element; });
+}
+
+/// `start + left * right`, as the same kind of op as `like`.
+Value matmulLike(Builder &b, Operation *like, Value left, Value right, Value start) {
+  if (isa<linalg::MatmulOp>(like))
+    return linalg::MatmulOp::create(b, ValueRange{left, right}, start).getResult(0);
+  return linalg::BatchMatmulOp::create(b, ValueRange{left, right}, start).getResult(0);
+}
+
+void linearizeMatmul(Operation *op, Tangents &t) {
+  Value left = op->getOperand(0), right = op->getOperand(1);
+  Value sum = t.orZeros(op->getOperand(2));
+  if (t.of(left))
+    sum = matmulLike(t.b, op, t.of(left), right, sum);
+  if (t.of(right))
+    sum = matmulLike(t.b, op, left, t.of(right), sum);
+  t.set(op->getResult(0), sum);
+}
+
+void transposeMatmul(Operation *op, Value dy, Cotangents &c) {
+  Builder &b = c.b;
+  for (unsigned side : {0, 1}) {
+    Value linear = op->getOperand(side), other = op->getOperand(1 - side);
+    if (!c.isLinear(linear))
+      continue;
+    Sizes sizes = b.sizes(other);
+    auto permutation = llvm::to_vector(llvm::seq(rankOf(other)));
+    std::swap(sizes.end()[-1], sizes.end()[-2]);
+    std::swap(permutation.end()[-1], permutation.end()[-2]);
+    Value flipped = linalg::TransposeOp::create(b, other, b.empty(sizes, elementOf(other)),
+                                                permutation)
+                        ->getResult(0);
+    Value start = c.borrow(linear);
+    start = start ? convert(b, start, elementOf(linear)) : zerosLike(b, linear);
+    c.add(linear, matmulLike(b, op, side ? flipped : dy, side ? dy : flipped, start));
+  }
+}
+
+/// Builds the tangent of one result of a linalg op.
+class ResultLinearizer {
+public:
+  ResultLinearizer(linalg::LinalgOp op, OpResult result, Tangents &tangents)
+      : op(op), result(result), t(tangents), b(tangents.b),
+        combiner(combinerOf(op, result.getResultNumber())),
+        output(op.getIndexingMapMatchingResult(result)),
+        init(op.getDpsInits()[result.getResultNumber()]) {
+    for (OpOperand *operand : op.getOpOperandsMatchingBBargs())
+      if (t.of(operand->get()) && op.payloadUsesValueFromOperand(operand) &&
+          (op.isDpsInput(operand) || combiner.kind == Combiner::Replace))
+        varied.push_back(operand);
+  }
+
+  Value build() {
+    if (combiner.kind == Combiner::Replace) {
+      Kernel kernel(b, op);
+      Value tangent = tangentOfTerm(kernel, varied, true);
+      return tangent ? kernel.finishMap(tangent, output) : Value();
+    }
+    // Any other reduction has become a loop, unless nothing needs its derivative.
+    if (combiner.kind == Combiner::Other)
+      return {};
+    Value sum = combiner.kind == Combiner::Sum ? ofSum() : ofExtremum();
+    return sum ? convert(b, sum, elementOf(result)) : sum;
+  }
+
+private:
+  /// The term's tangent when only these operands vary, and perhaps the captured values.
+  Value tangentOfTerm(Kernel &kernel, ArrayRef<OpOperand *> operands, bool withCaptures) {
+    Tangents scalars(b);
+    for (OpOperand *operand : operands)
+      scalars.set(kernel.copyOf(op.getMatchingBlockArgument(operand)),
+                  kernel.read(t.of(operand->get()), op.getMatchingIndexingMap(operand)));
+    if (withCaptures)
+      for (Value captured : capturesOf(op))
+        scalars.set(captured, t.of(captured));
+    for (Operation *scalarOp : kernel.copiedOps()) {
+      if (failed(linearize(scalarOp, scalars))) {
+        t.hasFailed = true;
+        return {};
+      }
+    }
+    Value term = kernel.copyOf(combiner.term), tangent = scalars.of(term);
+    // Slopes such as exp's read the stored result rather than compute it again.
+    if (combiner.kind == Combiner::Replace && llvm::is_contained(kernel.copiedOps(),
+                                                                 term.getDefiningOp()))
+      term.replaceAllUsesWith(kernel.read(result, output));
+    return tangent;
+  }
+
+  Value ofSum() {
+    Value sum = t.of(init);
+    auto addTerm = [&](ArrayRef<OpOperand *> operands, bool withCaptures) {
+      Kernel kernel(b, op);
+      if (Value tangent = tangentOfTerm(kernel, operands, withCaptures))
+        sum = kernel.finishSum(tangent, output, sum);
+    };
+    // The two sides of a contraction go apart, so that each tangent is a contraction again.
+    SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+    if (varied.size() == 2 && maps.size() == 3 && maps[0] != maps[1] &&
+        llvm::none_of(capturesOf(op), [&](Value captured) { return t.of(captured); }) &&
+        isTensor(varied[0]->get()) && isTensor(varied[1]->get())) {
+      addTerm(varied[0], false);
+      addTerm(varied[1], false);
+    } else {
+      addTerm(varied, true);
+    }
+    return sum;
+  }
+
+  Value isWinner(Kernel &kernel) {
+    return equal({b, kernel.copyOf(combiner.term)}, {b, kernel.read(result, output)});
+  }
+
+  /// The mean of the tangents of the terms that tie for the result.
+  Value ofExtremum() {
+    Type type = sumTypeOf(elementOf(result));
+    auto whereInitWins = [&](Value values) {
+      return b.elementwise({init, result, values}, [&](ValueRange x) -> Value {
+        return where(equal({b, x[0]}, {b, x[1]}), {b, convert(b, x[2], type)});
+      });
+    };
+    Value sum, count;
+    if (t.of(init)) {
+      sum = whereInitWins(t.of(init));
+      count = whereInitWins(b.toTensor(b.scalar(type, 1)));
+    }
+    if (Kernel kernel(b, op); Value tangent = tangentOfTerm(kernel, varied, true))
+      sum = kernel.finishSum(where(isWinner(kernel), {b, tangent}), output, sum);
+    if (!sum)
+      return sum;
+    Kernel kernel(b, op);
+    count = kernel.finishSum(where(isWinner(kernel), {b, b.scalar(type, 1)}), output, count);
+    return b.elementwise({sum, count}, [&](ValueRange x) -> Value {
+      Number ties{b, x[1]};
+      return ties.with(x[0]) / where(equal(ties, ties.constant(0)), ties.constant(1), ties);
+    });
+  }
+
+  linalg::LinalgOp op;
+  OpResult result;
+  Tangents &t;
+  Builder &b;
+  Combiner combiner;
+  AffineMap output;
+  Value init;
+  SmallVector<OpOperand *> varied;
+};
+
+/// Sends the cotangent of a linear generic, a map or a sum, to each linear value that it reads.
+class GenericTransposer {
+public:
+  GenericTransposer(linalg::LinalgOp op, Value dy, Cotangents &cotangents)
+      : op(op), dy(dy), c(cotangents), b(cotangents.b) {}
+
+  void run() {
+    for (OpOperand *operand : op.getDpsInputOperands())
+      if (c.isLinear(operand->get()))
+        toOperand(operand);
+    for (Value captured : capturesOf(op))
+      if (c.isLinear(captured) && !isTensor(captured))
+        toScalar(captured);
+    for (auto extract : op.getBlock()->getOps<tensor::ExtractOp>())
+      if (c.isLinear(extract.getTensor()))
+        toExtracted(extract);
+  }
+
+private:
+  /// What one step of the loops adds to the cotangent of a scalar of the body.
+  Value contribution(Kernel &kernel, Value scalar) {
+    Cotangents scalars(b);
+    scalars.linear.insert(kernel.copyOf(scalar));
+    scalars.add(kernel.copyOf(op.getBlock()->back().getOperand(0)),
+                kernel.read(dy, op.getIndexingMapsArray().back()));
+    transpose(kernel.copiedOps(), scalars);
+    return scalars.takeWide(kernel.copyOf(scalar));
+  }
+
+  void toScalar(Value scalar) {
+    Kernel kernel(b, op);
+    if (Value term = contribution(kernel, scalar))
+      c.add(scalar, b.toScalar(kernel.finishSum(term, b.projection(op.getNumLoops(), {}))));
+  }
+
+  void toOperand(OpOperand *operand) {
+    Value tensor = operand->get(), element = op.getMatchingBlockArgument(operand);
+    AffineMap map = op.getMatchingIndexingMap(operand);
+    Sizes sizes = b.sizes(tensor);
+    SmallVector<int64_t> stretched, kept;
+    for (auto [dim, index] : llvm::enumerate(map.getResults()))
+      (index == 0 && isOneInteger(sizes[dim]) ? stretched : kept).push_back(dim);
+    AffineMap output = map.dropResults(stretched);
+
+    Kernel kernel(b, op);
+    Value term = contribution(kernel, element);
+    if (!term)
+      return;
+    if (!output.isProjectedPermutation()) {
+      AffineMap loops = kernel.loopsOf(kernel.copyOf(element));
+      scatter(tensor, kernel.finishSum(term, loops), loops, [&](Kernel &, int64_t dim) {
+        SmallVector<Value> indices;
+        for (unsigned loop = 0; loop < map.getNumDims(); ++loop)
+          indices.push_back(linalg::IndexOp::create(b, loop));
+        return evaluate(b, map.getResult(dim), indices);
+      });
+      return;
+    }
+    if (stretched.empty()) {
+      kernel.leave();
+      Value start = kernel.isContraction(term, output) ? c.borrow(tensor) : Value();
+      c.add(tensor, kernel.finishSum(term, output, start));
+      return;
+    }
+    c.add(tensor, b.broadcast(kernel.finishSum(term, output), sizes, kept));
+  }
+
+  void toExtracted(tensor::ExtractOp extract) {
+    Kernel kernel(b, op);
+    Value term = contribution(kernel, extract);
+    if (!term)
+      return;
+    AffineMap loops = kernel.loopsOf(kernel.copyOf(extract));
+    scatter(extract.getTensor(), kernel.finishSum(term, loops), loops,
+            [&](Kernel &indexer, int64_t dim) { return indexer.copyOf(extract.getIndices()[dim]); });
+  }
+
+  /// Adds `updates`, a tensor over `loops`, at the indices that the op read.
+  void scatter(Value tensor, Value updates, AffineMap loops,
+               function_ref<Value(Kernel &, int64_t dim)> indexOf) {
+    if (rankOf(tensor) == 0)
+      return c.add(tensor, updates);
+    SmallVector<Value> indices;
+    for (int64_t dim = 0; dim < rankOf(tensor); ++dim) {
+      Kernel kernel(b, op);
+      indices.push_back(kernel.finishMap(indexOf(kernel, dim), loops));
+    }
+    auto axes = llvm::to_vector(llvm::seq(rankOf(tensor)));
+    c.add(tensor, scatterAdd(b, c.borrowForLongSum(tensor), indices, axes, updates));
+  }
+
+  linalg::LinalgOp op;
+  Value dy;
+  Cotangents &c;
+  Builder &b;
+};
+
+} // namespace
+
+void linearizeLinalg(linalg::LinalgOp op, Tangents &tangents) {
+  if (isPlainMatmul(op))
+    return linearizeMatmul(op, tangents);
+  for (OpResult result : op->getResults())
+    if (isDifferentiable(result) && !tangents.hasFailed)
+      tangents.set(result, ResultLinearizer(op, result, tangents).build());
+}
+
+void transposeLinalg(linalg::LinalgOp op, Cotangents &cotangents) {
+  Value dy = cotangents.take(op->getResult(0));
+  if (isPlainMatmul(op))
+    transposeMatmul(op, dy, cotangents);
+  else
+    GenericTransposer(op, dy, cotangents).run();
+  cotangents.send(op.getDpsInits()[0], dy);
+}
+
+} // namespace kina::autodiff

@@ -1,0 +1,59 @@
+#include "autodiff/Number.h"
+
+namespace kina::autodiff {
+
+Number operator-(Number x) { return x.isZero() ? x : x.apply<arith::NegFOp, complex::NegOp>(); }
+
+Number operator+(Number x, Number y) { return x.with(addValues(x.b, x, y)); }
+
+Number operator-(Number x, Number y) {
+  if (x.isZero() || y.isZero())
+    return x.isZero() ? -y : x;
+  return x.apply<arith::SubFOp, complex::SubOp>(y);
+}
+
+Number operator*(Number x, Number y) {
+  return x.with(x.isZero() || y.isZero() ? Value() : x.b.multiply(x, y));
+}
+
+Number operator/(Number x, Number y) {
+  return x.isZero() ? x : x.apply<arith::DivFOp, complex::DivOp>(y);
+}
+
+Number where(Value condition, Number x, Number y) {
+  if (x.isZero() && y.isZero())
+    return x;
+  Value taken = x.isZero() ? y.constant(0) : x;
+  Value other = y.isZero() ? x.constant(0) : y;
+  return x.with(arith::SelectOp::create(x.b, condition, taken, other));
+}
+
+Value compare(arith::CmpFPredicate predicate, Number x, Number y) {
+  return arith::CmpFOp::create(x.b, predicate, x.value, y.value);
+}
+
+Value equal(Number x, Number y) {
+  if (x.isComplex())
+    return complex::EqualOp::create(x.b, x.value, y.value);
+  return compare(arith::CmpFPredicate::OEQ, x, y);
+}
+
+Number real(Number x) { return x.isZero() || !x.isComplex() ? x : x.apply<complex::ReOp>(); }
+
+Number conjugate(Number x) { return x.isZero() || !x.isComplex() ? x : x.apply<complex::ConjOp>(); }
+
+Number imaginary(Number x) { return x.isZero() ? x : x.apply<complex::ImOp>(); }
+
+Number makeComplex(Number re, Number im) {
+  if (re.isZero() && im.isZero())
+    return re;
+  Value first = re.isZero() ? im.constant(0) : re;
+  Value second = im.isZero() ? re.constant(0) : im;
+  return re.with(complex::CreateOp::create(re.b, ComplexType::get(first.getType()), first, second));
+}
+
+Number promote(Number x, Type like) {
+  return isa<ComplexType>(like) ? makeComplex(x, x.with({})) : x;
+}
+
+} // namespace kina::autodiff
