@@ -1,0 +1,19 @@
+// What is legal core IR. Everything after import relies on it and checks none of it again.
+#pragma once
+
+#include "core/Ops.h"
+
+#include "mlir/Pass/Pass.h"
+
+namespace kina {
+
+/// A supported element type, or a ranked tensor of one.
+bool isCoreType(Type type);
+
+/// Reports the first op that core IR does not have, or has only in another form.
+LogicalResult checkCoreIR(ModuleOp module);
+
+/// `kina-check-core`, which runs `checkCoreIR`.
+std::unique_ptr<Pass> createCheckCorePass();
+
+} // namespace kina

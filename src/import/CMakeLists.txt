@@ -1,0 +1,4 @@
+add_subdirectory(common)
+add_subdirectory(linalg)
+add_subdirectory(stablehlo)
+kina_library(kina_import USES kina_import_linalg kina_import_stablehlo)

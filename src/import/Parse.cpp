@@ -1,0 +1,56 @@
+#include "import/Import.h"
+#include "import/UpgradeText.h"
+
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/AsmParser/AsmParserState.h"
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+
+namespace kina {
+
+/// A `loc(...)` in the text replaces an op's place in the file. Errors need that place, so this
+/// puts it back in front.
+static void restoreFileLocations(const AsmParserState &state, llvm::SourceMgr &sources,
+                                 StringAttr file) {
+  for (const AsmParserState::OperationDefinition &definition : state.getOpDefs()) {
+    auto [line, column] = sources.getLineAndColumn(definition.loc.Start);
+    Location place = FileLineColLoc::get(file, line, column);
+    definition.op->setLoc(FusedLoc::get(file.getContext(), {place, definition.op->getLoc()}));
+  }
+}
+
+static LogicalResult parseText(llvm::MemoryBufferRef original, Block &block,
+                               const ParserConfig &config) {
+  std::optional<std::string> upgraded = upgradeText(original.getBuffer());
+  StringRef text = upgraded ? StringRef(*upgraded) : original.getBuffer();
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, original.getBufferIdentifier()),
+                             SMLoc());
+  AsmParserState state;
+  if (failed(parseAsmSourceFile(sources, &block, config, text.contains("loc(") ? &state : nullptr)))
+    return failure();
+  restoreFileLocations(state, sources,
+                       StringAttr::get(config.getContext(), original.getBufferIdentifier()));
+  return success();
+}
+
+OwningOpRef<ModuleOp> parseModule(llvm::SourceMgr &sources, MLIRContext &context) {
+  llvm::MemoryBufferRef buffer = *sources.getMemoryBuffer(sources.getMainFileID());
+  ParserConfig config(&context, /*verifyAfterParse=*/false);
+  Block block;
+  if (failed(isBytecode(buffer) ? readBytecodeFile(buffer, &block, config)
+                                : parseText(buffer, block, config)))
+    return nullptr;
+  OwningOpRef<ModuleOp> module;
+  if (llvm::hasSingleElement(block) && isa<ModuleOp>(block.front())) {
+    module = cast<ModuleOp>(block.front());
+    (*module)->remove();
+  } else {
+    module = ModuleOp::create(FileLineColLoc::get(&context, buffer.getBufferIdentifier(), 1, 1));
+    module->getBody()->getOperations().splice(module->getBody()->end(), block.getOperations());
+  }
+  return succeeded(verify(*module)) ? std::move(module) : nullptr;
+}
+
+} // namespace kina

@@ -1,0 +1,1 @@
+kina_library(kina_import_common USES kina_core)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "import/stablehlo/HloOp.h"
+
+namespace kina::hlo {
+
+Value isOne(Builder &b, OpFoldResult size);
+
+/// Input dimension i becomes dimension `dims[i]`. It must have that size already or have size 1,
+/// which may not be known until run time.
+FailureOr<Value> broadcastOrStretch(HloOp &op, Value input, ArrayRef<OpFoldResult> sizes,
+                                    ArrayRef<int64_t> dims);
+
+/// Each element is its index along `dim`.
+Value iota(Builder &b, ArrayRef<OpFoldResult> sizes, int64_t dim, Type element);
+
+} // namespace kina::hlo

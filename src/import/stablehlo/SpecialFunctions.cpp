@@ -1,0 +1,287 @@
+// The element-wise ops that no single op of core IR computes, most of them CHLO's.
+#include "import/stablehlo/Elementwise.h"
+#include "import/stablehlo/Real.h"
+
+#include <numbers>
+
+namespace kina::hlo {
+
+using std::numbers::pi;
+
+// The gamma family. Its formulas cancel, so they are always evaluated in f64.
+
+/// Lanczos' approximation with g = 7: the constant term, then the numerators over x, x + 1, ...
+constexpr double kLanczos[] = {0.99999999999980993,  676.5203681218851,     -1259.1392167224028,
+                               771.32342877765313,   -176.61502916214059,   12.507343278686905,
+                               -0.13857109526572012, 9.9843695780195716e-6, 1.5056327351493116e-7};
+
+/// The series, and its derivative negated.
+static std::pair<Real, Real> lanczosSeries(Real x) {
+  Real sum = x.constant(kLanczos[0]), slope = x.constant(0);
+  for (auto [i, numerator] : llvm::enumerate(llvm::drop_begin(kLanczos))) {
+    Real denominator = x + double(i), term = numerator / denominator;
+    sum = sum + term;
+    slope = slope + term / denominator;
+  }
+  return {sum, slope};
+}
+
+/// Pi times the distance to the nearest integer, which is exact where `pi * x` is not.
+static Real reducedAngle(Real x) { return (x - x.apply<math::RoundEvenOp>()) * pi; }
+
+static Value isPole(Real x) { return x.b->make<arith::AndIOp>(x <= 0, equal(x, floor(x))); }
+
+static Real logGamma(Real x) {
+  Value reflects = x < 0.5;
+  Real z = where(reflects, 1 - x, x), t = z + 6.5;
+  Real result = (z - 0.5) * (log(t) - 1) + log(lanczosSeries(z).first) + (std::log(2 * pi) / 2 - 7);
+  result = where(equal(abs(z - 1.5), 0.5), 0, result);
+  Real reflected = std::log(pi) - log(abs(reducedAngle(x).apply<math::SinOp>())) - result;
+  return where(equal(abs(x), INFINITY), INFINITY, where(reflects, reflected, result));
+}
+
+static Real digamma(Real x) {
+  Value reflects = x < 0.5;
+  Real z = where(reflects, 1 - x, x), t = z + 6.5;
+  auto [sum, slope] = lanczosSeries(z);
+  Real result = log(t) - slope / sum - 7 / t;
+  Real reflected = result - pi / reducedAngle(x).apply<math::TanOp>();
+  return where(isPole(x), NAN, where(reflects, reflected, result));
+}
+
+/// Hurwitz's zeta function, by the Euler-Maclaurin formula.
+static Real zeta(Real s, Real q) {
+  constexpr int kDirectTerms = 12;
+  constexpr double kBernoulli[] = {1. / 6,        -1. / 30, 1. / 42,      -1. / 30,    5. / 66,
+                                   -691. / 2730., 7. / 6,   -3617. / 510, 43867. / 798};
+  Real sum = s.constant(0), exponent = -s;
+  for (int k = 0; k < kDirectTerms; ++k)
+    sum = sum + (q + k).apply<math::PowFOp>(exponent);
+  Real a = q + kDirectTerms, tail = a / (s - 1) + 0.5, factor = s / a * 0.5;
+  for (auto [k, bernoulli] : llvm::enumerate(kBernoulli)) {
+    tail = tail + factor * bernoulli;
+    double n = 2.0 * k;
+    factor = factor * (s + (n + 1)) * (s + (n + 2)) / (a * a * ((n + 3) * (n + 4)));
+  }
+  Real power = a.apply<math::PowFOp>(exponent);
+  sum = where(equal(power, 0), sum, sum + power * tail);
+  Real atPole = where(equal(s * 0.5, floor(s * 0.5)), INFINITY, s.constant(NAN));
+  sum = where(isPole(q), atPole, sum);
+  return where(equal(s, 1), INFINITY, where(s < 1, NAN, sum));
+}
+
+static Real polygamma(Real n, Real x) {
+  Real sign = (n - floor(n * 0.5) * 2) * 2 - 1;
+  Real result = where(equal(n, 0), digamma(x), sign * exp(logGamma(n + 1)) * zeta(n + 1, x));
+  return where(equal(abs(n), floor(n)), result, n.constant(NAN));
+}
+
+/// exp(-|x|) I1(x): the power series up to 20, where the asymptotic one reaches f64's precision.
+static Real besselI1e(Real x) {
+  SmallVector<double> series = {0.5}, asymptotic = {1};
+  for (double k = 1; k < 40; ++k)
+    series.insert(series.begin(), series.front() / (4 * k * (k + 1)));
+  for (double k = 1; k < 28; ++k)
+    asymptotic.insert(asymptotic.begin(),
+                      asymptotic.front() * ((2 * k - 1) * (2 * k - 1) - 4) / (8 * k));
+  Real a = abs(x);
+  Real near = polynomial(a * a, series) * a * exp(-a);
+  Real far = polynomial(1 / a, asymptotic) / (sqrt(a) * std::sqrt(2 * pi));
+  return where(a <= 20, near, far).apply<math::CopySignOp>(x);
+}
+
+/// The single-precision polynomials of Giles, "Approximating the erfinv function". XLA has the
+/// same ones, so that normal random numbers agree.
+static Real inverseErfSingle(Real x) {
+  Real w = -(-x * x).apply<math::Log1pOp>();
+  Real central =
+      polynomial(w - 2.5, {2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06,
+                           0.00021858087, -0.00125372503, -0.00417768164, 0.246640727, 1.50140941});
+  Real tail = polynomial(sqrt(w) - 3,
+                         {-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844,
+                          0.00573950773, -0.0076224613, 0.00943887047, 1.00167406, 2.83297682});
+  return where(w < 5, central, tail) * x;
+}
+
+/// Polishes an estimate by Halley's method.
+static Real inverseErfDouble(Real x) {
+  Real a = abs(x), rest = 1 - a, t = -log(rest);
+  Real y = where(t < 16, inverseErfSingle(a), sqrt(t - log(t * pi) * 0.5));
+  for (int step = 0; step < 2; ++step) {
+    Real error = where(a < 0.5, y.apply<math::ErfOp>() - a, rest - y.apply<math::ErfcOp>());
+    Real newton = error * exp(y * y) * (std::sqrt(pi) / 2);
+    y = y - newton / (y * newton + 1);
+  }
+  return y.apply<math::CopySignOp>(x);
+}
+
+static Real inverseErf(Real x) {
+  Real result = x.value.getType().isF64() ? inverseErfDouble(x) : inverseErfSingle(x);
+  return where(equal(abs(x), 1), x * INFINITY, result);
+}
+
+// Complex functions. The inverse ones are Kahan's, from "Branch cuts for complex elementary
+// functions".
+
+namespace {
+
+struct Complex {
+  Real re, im;
+
+  static Complex of(Builder &b, Value z) {
+    return {{&b, b.make<complex::ReOp>(z)}, {&b, b.make<complex::ImOp>(z)}};
+  }
+  Value value() const {
+    return complex::CreateOp::create(*re.b, ComplexType::get(re.value.getType()), re.value,
+                                     im.value);
+  }
+  template <typename OpT>
+  Complex apply() const {
+    return of(*re.b, OpT::create(*re.b, value()));
+  }
+  Complex timesI() const { return {-im, re}; }
+  Complex overI() const { return {im, -re}; }
+};
+
+} // namespace
+
+static Complex root(Real re, Real im) { return Complex{re, im}.apply<complex::SqrtOp>(); }
+
+static Complex complexAsin(Complex z) {
+  Complex s = root(1 - z.re, -z.im), t = root(z.re + 1, z.im);
+  return {z.re.apply<math::Atan2Op>(s.re * t.re - s.im * t.im),
+          (s.re * t.im - s.im * t.re).apply<math::AsinhOp>()};
+}
+
+static Complex complexAcos(Complex z) {
+  Complex s = root(1 - z.re, -z.im), t = root(z.re + 1, z.im);
+  return {s.re.apply<math::Atan2Op>(t.re) * 2, (t.re * s.im - t.im * s.re).apply<math::AsinhOp>()};
+}
+
+static Complex complexAcosh(Complex z) {
+  Complex s = root(z.re - 1, z.im), t = root(z.re + 1, z.im);
+  return {(s.re * t.re + s.im * t.im).apply<math::AsinhOp>(), s.im.apply<math::Atan2Op>(t.re) * 2};
+}
+
+static Complex complexAtanh(Complex z) {
+  Complex s = z.apply<complex::Log1pOp>(), t = Complex{-z.re, -z.im}.apply<complex::Log1pOp>();
+  return {(s.re - t.re) * 0.5, (s.im - t.im) * 0.5};
+}
+
+static Complex complexAsinh(Complex z) { return complexAsin(z.timesI()).overI(); }
+static Complex complexAtan(Complex z) { return complexAtanh(z.timesI()).overI(); }
+static Complex complexSinh(Complex z) { return z.timesI().apply<complex::SinOp>().overI(); }
+static Complex complexCosh(Complex z) { return z.timesI().apply<complex::CosOp>(); }
+
+static Complex complexCbrt(Complex z) {
+  Real length{z.re.b, complex::AbsOp::create(*z.re.b, z.re.value.getType(), z.value())};
+  Real radius = length.apply<math::CbrtOp>(), angle = z.im.apply<math::Atan2Op>(z.re) * (1. / 3);
+  return {radius * angle.apply<math::CosOp>(), radius * angle.apply<math::SinOp>()};
+}
+
+template <typename FloatOp>
+static Rule realOrComplex(Complex (*onComplex)(Complex)) {
+  return elementwiseRule(1, kInexact, [=](Builder &b, ValueRange x, Sign) -> Value {
+    if (isa<FloatType>(x[0].getType()))
+      return FloatOp::create(b, x[0]);
+    return onComplex(Complex::of(b, x[0])).value();
+  });
+}
+
+static Value logistic(Builder &b, ValueRange x, Sign) {
+  Type type = x[0].getType();
+  if (isa<FloatType>(type))
+    return (1 / (exp(-Real{&b, x[0]}.to(accumulatorType(type))) + 1)).to(type).value;
+  Value one = b.scalar(type, 1);
+  Value power = complex::ExpOp::create(b, complex::NegOp::create(b, x[0]));
+  return complex::DivOp::create(b, one, b.add(power, one));
+}
+
+static Value nextAfter(Builder &b, ValueRange x, Sign) {
+  Real from{&b, x[0]}, to{&b, x[1]};
+  Type type = x[0].getType();
+  Value bits = bitsOf(b, x[0]);
+  auto withBits = [&](Value value) { return Real{&b, b.make<arith::BitcastOp>(type, value)}; };
+  auto number = [&](int64_t n) { return b.integer(bits.getType(), n); };
+  Value shrinks = b.make<arith::XOrIOp>(to.is(arith::CmpFPredicate::OLT, from), from < 0);
+  Real next = withBits(b.add(bits, b.make<arith::SelectOp>(shrinks, number(-1), number(1))));
+  next = where(equal(from, 0), withBits(number(1)).apply<math::CopySignOp>(to), next);
+  return where(from.is(arith::CmpFPredicate::UNO, to), NAN, where(equal(from, to), to, next)).value;
+}
+
+/// The upper half of the full product.
+static Value multiplyHigh(Builder &b, ValueRange x, Sign sign) {
+  Type type = x[0].getType(), i64 = b.getI64Type();
+  auto shift = [&](Value value, int64_t amount) {
+    return guardedShiftRight(b, value, b.integer(i64, amount), sign);
+  };
+  Value left = convert(b, x[0], i64, sign), right = convert(b, x[1], i64, sign);
+  if (!type.isIndex() && type != i64)
+    return convert(b, shift(b.multiply(left, right), type.getIntOrFloatBitWidth()), type);
+  auto low = [&](Value value) { return b.make<arith::AndIOp>(value, b.integer(i64, UINT32_MAX)); };
+  Value leftHigh = shift(left, 32), rightHigh = shift(right, 32);
+  Value carry = b.make<arith::ShRUIOp>(b.multiply(low(left), low(right)), b.integer(i64, 32));
+  Value first = b.add(b.multiply(leftHigh, low(right)), carry);
+  Value second = b.add(b.multiply(low(left), rightHigh), low(first));
+  Value high = b.add(b.multiply(leftHigh, rightHigh), b.add(shift(first, 32), shift(second, 32)));
+  return convert(b, high, type);
+}
+
+static Rule inDouble(Real (*function)(Real)) {
+  return elementwiseRule(1, kFloat, [=](Builder &b, ValueRange x, Sign) {
+    return function(Real{&b, x[0]}.to(b.getF64Type())).to(x[0].getType()).value;
+  });
+}
+
+static Rule inDouble(Real (*function)(Real, Real)) {
+  return elementwiseRule(2, kFloat, [=](Builder &b, ValueRange x, Sign) {
+    Real first = Real{&b, x[0]}.to(b.getF64Type()), second = Real{&b, x[1]}.to(b.getF64Type());
+    return function(first, second).to(x[0].getType()).value;
+  });
+}
+
+static Rule predicate(Value (*test)(Real)) {
+  return elementwiseRule(1, kFloat,
+                         [=](Builder &b, ValueRange x, Sign) { return test({&b, x[0]}); });
+}
+
+void addSpecialFunctionRules(Rules &rules) {
+  auto erfInv = [](Builder &b, ValueRange x, Sign) {
+    Type type = x[0].getType();
+    return inverseErf(Real{&b, x[0]}.to(accumulatorType(type))).to(type).value;
+  };
+  auto conjugate = [](Builder &b, ValueRange x, Sign) {
+    return isa<ComplexType>(x[0].getType()) ? b.make<complex::ConjOp>(x[0]) : x[0];
+  };
+  auto square = [](Builder &b, ValueRange x, Sign) { return b.multiply(x[0], x[0]); };
+  rules.insert({
+      {"cbrt", realOrComplex<math::CbrtOp>(complexCbrt)},
+      {"is_finite", predicate([](Real x) { return abs(x) < INFINITY; })},
+      {"logistic", elementwiseRule(1, kInexact, logistic)},
+      {"chlo.acos", realOrComplex<math::AcosOp>(complexAcos)},
+      {"chlo.acosh", realOrComplex<math::AcoshOp>(complexAcosh)},
+      {"chlo.asin", realOrComplex<math::AsinOp>(complexAsin)},
+      {"chlo.asinh", realOrComplex<math::AsinhOp>(complexAsinh)},
+      {"chlo.atan", realOrComplex<math::AtanOp>(complexAtan)},
+      {"chlo.atanh", realOrComplex<math::AtanhOp>(complexAtanh)},
+      {"chlo.bessel_i1e", inDouble(besselI1e)},
+      {"chlo.conj", elementwiseRule(1, kInexact, conjugate)},
+      {"chlo.cosh", realOrComplex<math::CoshOp>(complexCosh)},
+      {"chlo.digamma", inDouble(digamma)},
+      {"chlo.erf_inv", elementwiseRule(1, kFloat, erfInv)},
+      {"chlo.is_inf", predicate([](Real x) { return equal(abs(x), INFINITY); })},
+      {"chlo.is_neg_inf", predicate([](Real x) { return equal(x, -INFINITY); })},
+      {"chlo.is_pos_inf", predicate([](Real x) { return equal(x, INFINITY); })},
+      {"chlo.lgamma", inDouble(logGamma)},
+      {"chlo.mulhi", elementwiseRule(2, kInteger, multiplyHigh)},
+      {"chlo.next_after", elementwiseRule(2, kComputedFloat, nextAfter)},
+      {"chlo.polygamma", inDouble(polygamma)},
+      {"chlo.sinh", realOrComplex<math::SinhOp>(complexSinh)},
+      {"chlo.square", elementwiseRule(1, kNumber, square)},
+      {"chlo.zeta", inDouble(zeta)},
+  });
+  for (StringRef name : {"next_after", "polygamma", "zeta"})
+    rules.insert({("chlo.broadcast_" + name).str(), Rule(rules.at(("chlo." + name).str()))});
+}
+
+} // namespace kina::hlo
