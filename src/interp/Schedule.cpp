@@ -74,7 +74,9 @@ LogicalResult Scheduler::schedule(Block &block, ArrayRef<Value> inherited,
            usedLater.insert(value).second;
   };
   auto slotsOfLastUses = [&](ValueRange values) {
-    return slotsOf(llvm::filter_to_vector(values, isLastUse));
+    SmallVector<Value> last;
+    llvm::copy_if(values, std::back_inserter(last), isLastUse);
+    return slotsOf(last);
   };
 
   for (Operation &op : llvm::reverse(block)) {
