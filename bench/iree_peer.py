@@ -12,14 +12,22 @@ from iree import compiler, runtime
 from workloads import Tree, Workload
 
 SCOPE = "weights"
+STACK_BYTES = 1 << 20
 # Data tiling makes matmuls about 2.5 times as fast; without micro-kernels some fail to compile.
-# Early data tiling and im2col were no faster.
+# Early data tiling was no faster. The transformers need more stack than the default 32 KiB.
 FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
     "--iree-opt-data-tiling",
     "--iree-llvmcpu-enable-ukernels=all",
+    f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}",
 )
+
+
+def settings_for(text: str) -> list[list[str]]:
+    """The flags worth trying: im2col speeds some convolutional networks up and slows others."""
+    im2col = [*FLAGS, "--iree-global-opt-use-im2col-for-convs"]
+    return [list(FLAGS), im2col] if "stablehlo.convolution" in text else [list(FLAGS)]
 
 
 def with_parameters(text: str, weight_count: int) -> str:
@@ -38,18 +46,22 @@ def with_parameters(text: str, weight_count: int) -> str:
     return text[: header.start()] + main + text[header.end() :]
 
 
-def compile_module(text: str, work: Workload) -> bytes:
+def compile_module(text: str, work: Workload, flags: list[str]) -> bytes:
     return compiler.compile_str(
         with_parameters(text, work.weight_count),
         input_type="stablehlo",
         target_backends=["llvm-cpu"],
-        extra_args=list(FLAGS),
+        extra_args=flags,
     )
 
 
 @functools.cache
 def device_config(threads: int) -> runtime.Config:
-    runtime.flags.parse_flags(f"--task_topology_group_count={threads}", "--task_worker_spin_us=100")
+    runtime.flags.parse_flags(
+        f"--task_topology_group_count={threads}",
+        "--task_worker_spin_us=100",
+        f"--task_worker_stack_size={2 * STACK_BYTES}",
+    )
     device = runtime.get_driver("local-task").create_default_device(allocators=["caching"])
     return runtime.Config(device=device)
 

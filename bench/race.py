@@ -129,10 +129,15 @@ def xla(lowered: jax.stages.Lowered, work: Workload, entry: Entry) -> Call:
 def iree(text: str, work: Workload, threads: int, entry: Entry) -> Call:
     import iree_peer
 
-    start = time.perf_counter()
-    binary = iree_peer.compile_module(text, work)
-    entry.compile_s = time.perf_counter() - start
-    return iree_peer.load(binary, work, threads)
+    def build(flags: list[str]) -> tuple[Call, float]:
+        start = time.perf_counter()
+        binary = iree_peer.compile_module(text, work, flags)
+        seconds = time.perf_counter() - start
+        return iree_peer.load(binary, work, threads), seconds
+
+    builds = [build(flags) for flags in iree_peer.settings_for(text)]
+    call, entry.compile_s = min(builds, key=lambda built: time_round(built[0]))
+    return call
 
 
 def twin(who: str, name: str, work: Workload, threads: int, entry: Entry) -> Call | None:
