@@ -44,15 +44,15 @@ RELATIVE_TOLERANCES = {
 }
 
 
-def kina(*arguments, status: int = 0, **options) -> subprocess.CompletedProcess:
-    """Runs the command and checks its exit status. `options` go to subprocess.run."""
-    options["env"] = {**os.environ, "KINA_CACHE": "off", **options.get("env", {})}
+def kina(*arguments, status: int = 0, env=None, **options) -> subprocess.CompletedProcess:
+    """Runs the command and checks its exit status. `env` adds to the environment."""
     done = subprocess.run(
         [KINA, *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=TIMEOUT_SECONDS,
         check=False,
+        env={**os.environ, "KINA_CACHE": "off", **(env or {})},
         **options,
     )
     assert done.returncode == status, f"kina exited with {done.returncode}:\n{done.stderr}"
