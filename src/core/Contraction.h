@@ -1,0 +1,29 @@
+// Recognises a contraction by its indexing maps and body, whatever its spelling.
+#pragma once
+
+#include "core/Ops.h"
+
+#include <array>
+
+namespace kina {
+
+/// Unit attribute on a contraction whose i32 operands each hold two i16 that are neighbours in the
+/// reduction, so that one step adds two products.
+constexpr llvm::StringLiteral kPairedAttr = "kina.paired";
+
+/// `accumulator + cast(input 0) * cast(input 1)`, reduced over at least one loop.
+struct Contraction {
+  linalg::GenericOp op;
+  /// The product's operands, in the order of the inputs that they come from.
+  std::array<Value, 2> factors;
+  /// The result's loops that only this input depends on, in the result's order.
+  std::array<SmallVector<int64_t>, 2> freeLoops;
+  /// The result's other loops.
+  SmallVector<int64_t> batchLoops;
+  SmallVector<int64_t> reductionLoops;
+  bool isPaired = false;
+};
+
+std::optional<Contraction> matchContraction(linalg::GenericOp generic);
+
+} // namespace kina

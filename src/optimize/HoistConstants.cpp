@@ -1,0 +1,134 @@
+// Moves work on constants into an initialiser, whose results become extra arguments of the entry.
+
+#include "optimize/Constness.h"
+#include "optimize/Steps.h"
+
+#include "core/Entry.h"
+
+namespace kina {
+namespace {
+
+/// A kept value may be this large even when it is made from less, as a mask is.
+constexpr int64_t kFreeGrowthBytes = 1 << 20;
+
+class Hoister {
+public:
+  explicit Hoister(func::FuncOp entry) : entry(entry), constness(entry) {
+    // A program with nothing variable would move whole, and leave its calls nothing to do.
+    hasVariableArgument = llvm::any_of(entry.getArguments(),
+                                       [&](Value argument) { return !constness.isConstant(argument); });
+  }
+
+  void run() {
+    entry.walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (op == entry)
+        return WalkResult::advance();
+      if (op->getNumResults() && constness.isConstant(op->getResult(0))) {
+        constantOps.push_back(op);
+        measure(op);
+        if (hasVariableArgument || !isa<scf::SCFDialect>(op->getDialect()))
+          return WalkResult::skip();
+        constantOps.pop_back();
+      }
+      needed.insert_range(op->getOperands());
+      return WalkResult::advance();
+    });
+    chooseValues();
+    if (!kept.empty())
+      buildInitializer();
+  }
+
+private:
+  /// Records how many bytes of true constants each result is made from.
+  void measure(Operation *op) {
+    int64_t bytes = 0;
+    for (Value input : inputsOf(op))
+      bytes = std::max(bytes, sourceBytesOf(input));
+    if (!isa<arith::ConstantOp, CallRuntimeOp>(op))
+      for (Value result : op->getResults())
+        sourceBytes[result] = bytes;
+  }
+
+  int64_t sourceBytesOf(Value value) const {
+    if (auto found = sourceBytes.find(value); found != sourceBytes.end())
+      return found->second;
+    SplatElementsAttr splat;
+    if (!isTensor(value) || matchPattern(value, m_Constant(&splat)))
+      return 0;
+    return staticBytes(tensorTypeOf(value));
+  }
+
+  bool isWorthKeeping(Value value) const {
+    Operation *op = value.getDefiningOp();
+    if (isa<CallRuntimeOp>(op))
+      return true;
+    if (!hasVariableArgument || isa<tensor::FromElementsOp>(op))
+      return false;
+    if (!isTensor(value))
+      return isa<scf::SCFDialect>(op->getDialect());
+    if (panelsOf(value))
+      return !isa<tensor::EmptyOp>(op);
+    // Recomputing a map is no worse than reading a much larger copy of its result.
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    bool isCostly = isa<scf::SCFDialect>(op->getDialect()) || (generic && isReduction(generic));
+    return isCostly || (!isFree(op) && staticBytes(tensorTypeOf(value)) <=
+                                           std::max(kFreeGrowthBytes, 2 * sourceBytesOf(value)));
+  }
+
+  /// Walks back from what the calls need to the last constants that are worth their memory.
+  void chooseValues() {
+    for (Operation *op : llvm::reverse(constantOps)) {
+      for (Value result : op->getResults()) {
+        if (!needed.contains(result))
+          continue;
+        if (isWorthKeeping(result))
+          kept.push_back(result);
+        else
+          needed.insert_range(inputsOf(op));
+      }
+    }
+  }
+
+  void buildInitializer() {
+    Builder b(entry);
+    auto initializer = func::FuncOp::create(b, (entry.getName() + ".initialize").str(),
+                                            b.getFunctionType(entry.getArgumentTypes(), {}));
+    initializer.setPrivate();
+    b.setInsertionPointToStart(initializer.addEntryBlock());
+    IRMapping mapping;
+    mapping.map(entry.getArguments(), initializer.getArguments());
+    for (Operation *op : constantOps)
+      b.clone(*op, mapping);
+    SmallVector<Value> results;
+    for (Value value : kept)
+      results.push_back(isTensor(value) ? mapping.lookup(value) : b.toTensor(mapping.lookup(value)));
+    func::ReturnOp::create(b, results);
+    initializer.setType(b.getFunctionType(entry.getArgumentTypes(), ValueRange(results).getTypes()));
+
+    entry->setAttr(kInitializerAttr, FlatSymbolRefAttr::get(initializer));
+    unsigned first = entry.getNumArguments();
+    (void)entry.insertArguments(SmallVector<unsigned>(kept.size(), first), initializer.getResultTypes(),
+                                SmallVector<DictionaryAttr>(kept.size()),
+                                SmallVector<Location>(kept.size(), entry.getLoc()));
+    b.setInsertionPointToStart(&entry.front());
+    for (auto [value, argument] : llvm::zip_equal(kept, entry.getArguments().drop_front(first)))
+      value.replaceAllUsesWith(isTensor(value) ? argument : b.toScalar(argument));
+    for (Operation *op : llvm::reverse(constantOps))
+      if (op->use_empty())
+        op->erase();
+  }
+
+  func::FuncOp entry;
+  Constness constness;
+  bool hasVariableArgument;
+  SmallVector<Operation *> constantOps;
+  DenseMap<Value, int64_t> sourceBytes;
+  DenseSet<Value> needed;
+  SmallVector<Value> kept;
+};
+
+} // namespace
+
+void hoistConstants(func::FuncOp function) { Hoister(function).run(); }
+
+} // namespace kina

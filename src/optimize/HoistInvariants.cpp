@@ -1,0 +1,32 @@
+#include "optimize/Constness.h"
+#include "optimize/Steps.h"
+
+namespace kina {
+
+static bool runsAtLeastOnce(Operation *op) {
+  auto loop = dyn_cast<scf::ForOp>(op);
+  std::optional<APInt> trips = loop ? loop.getStaticTripCount() : std::nullopt;
+  return trips && !trips->isZero();
+}
+
+void hoistInvariants(func::FuncOp function) {
+  // Inner loops come first, so an op can climb out of several.
+  for (Operation *loop : collectOps<Operation *>(function)) {
+    if (!isa<scf::ForOp, scf::WhileOp>(loop))
+      continue;
+    auto isOutside = [&](Value value) {
+      return !loop->isAncestor(value.getParentBlock()->getParentOp());
+    };
+    for (Region &region : loop->getRegions()) {
+      // Until something can fail, the first iteration would have run these ops anyway.
+      bool isCertain = runsAtLeastOnce(loop);
+      for (Operation &op : llvm::make_early_inc_range(region.front().without_terminator())) {
+        isCertain &= isMemoryEffectFree(&op);
+        if ((isCertain || isSafeToRunEarly(&op)) && llvm::all_of(inputsOf(&op), isOutside))
+          op.moveBefore(loop);
+      }
+    }
+  }
+}
+
+} // namespace kina

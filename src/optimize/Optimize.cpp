@@ -1,0 +1,137 @@
+#include "optimize/Optimize.h"
+
+#include "core/Inline.h"
+#include "optimize/Steps.h"
+
+#include "mlir/Pass/Pass.h"
+
+namespace kina {
+namespace {
+
+using StepFn = LogicalResult (*)(ModuleOp, const CpuTarget &);
+
+struct Step {
+  StringRef flag;
+  StringRef description;
+  StepFn run;
+};
+
+template <auto Rewrite>
+LogicalResult onFunctions(ModuleOp module, const CpuTarget &target) {
+  for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>())) {
+    if constexpr (std::is_invocable_v<decltype(Rewrite), func::FuncOp>)
+      Rewrite(function);
+    else
+      Rewrite(function, target);
+  }
+  return success();
+}
+
+template <LogicalResult (*Rewrite)(ModuleOp)>
+LogicalResult onModule(ModuleOp module, const CpuTarget & /*target*/) {
+  return Rewrite(module);
+}
+
+LogicalResult inlineIntoEntries(ModuleOp module) {
+  auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
+  for (func::FuncOp function : functions)
+    if (function.isPublic() && failed(inlineCalls(function)))
+      return failure();
+  for (func::FuncOp function : functions)
+    if (!function.isPublic())
+      function.erase();
+  return success();
+}
+
+constexpr Step kSimplify{"kina-simplify", "Fold, merge identical ops and drop dead ones",
+                         onFunctions<simplify>};
+
+/// The pipeline, in order.
+constexpr Step kSteps[] = {
+    {"kina-inline", "Inline every call and drop private functions", onModule<inlineIntoEntries>},
+    // Before anything folds: upstream's folds of complex ops ignore rounding and branch cuts.
+    {"kina-lower-complex", "Compute complex ops on real and imaginary parts",
+     onModule<lowerComplex>},
+    {"kina-pack-nibbles", "Make 4-bit arguments and results bytes that hold two elements",
+     onFunctions<packNibbles>},
+    {"kina-lower-windows", "Turn convolutions and window reductions into padding and a generic",
+     onFunctions<lowerWindows>},
+    {"kina-lower-to-generics", "Leave only generics, slices, updates and kina.reshape on tensors",
+     onFunctions<lowerToGenerics>},
+    {"kina-drop-unit-dims", "Remove every dimension of size one, which changes no memory layout",
+     onFunctions<dropUnitDims>},
+    {"kina-lower-irregular-generics", "Turn generics that no emitter takes into plain loops",
+     onFunctions<lowerIrregularGenerics>},
+    {"kina-scalarize", "Keep tiny tensors in scalars, also across loops and branches",
+     onFunctions<scalarize>},
+    kSimplify,
+    {"kina-split-reductions", "Give a large reduction with one result parts for threads to share",
+     onFunctions<splitReductions>},
+    {"kina-set-encoding", "Pack the operands of contractions for the target's register tile",
+     onFunctions<setEncodings>},
+    // After the encoding, so that weights are packed once.
+    {"kina-hoist-invariants", "Move out of loops what they do not change",
+     onFunctions<hoistInvariants>},
+    {"kina-hoist-constants", "Move work on constants into an initialiser",
+     onFunctions<hoistConstants>},
+    kSimplify,
+    {"kina-prepare-for-planning", "Drop barriers, rotate loops and give each update its own target",
+     onFunctions<prepareForPlanning>},
+};
+
+class StepPass : public PassWrapper<StepPass, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(StepPass)
+
+  StepPass(const Step &step, CpuTarget target) : step(step), target(std::move(target)) {}
+
+  StringRef getName() const override { return step.flag; }
+  StringRef getArgument() const override { return step.flag; }
+  StringRef getDescription() const override { return step.description; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<KinaDialect>();
+  }
+  void runOnOperation() override {
+    if (failed(step.run(getOperation(), target)))
+      signalPassFailure();
+  }
+
+private:
+  Step step;
+  CpuTarget target;
+};
+
+struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
+  Option<std::string> cpu{*this, "cpu", llvm::cl::desc("The processor; default: this one")};
+  Option<std::string> triple{*this, "triple", llvm::cl::desc("The triple; default: this one")};
+};
+
+} // namespace
+
+void addOptimizePasses(OpPassManager &passes, const CpuTarget &target) {
+  for (const Step &step : kSteps)
+    passes.addPass(std::make_unique<StepPass>(step, target));
+}
+
+void registerOptimizePasses() {
+  for (const Step &step : kSteps)
+    registerPass([&step] {
+      return std::make_unique<StepPass>(step, llvm::cantFail(CpuTarget::create()));
+    });
+  registerPassPipeline(
+      "kina-optimize", "The whole optimisation pipeline",
+      [](OpPassManager &passes, StringRef text,
+         function_ref<LogicalResult(const Twine &)> fail) -> LogicalResult {
+        PipelineOptions options;
+        if (failed(options.parseFromString(text)))
+          return failure();
+        llvm::Expected<CpuTarget> target = CpuTarget::create(options.cpu, options.triple);
+        if (!target)
+          return fail(llvm::toString(target.takeError()));
+        addOptimizePasses(passes, *target);
+        return success();
+      },
+      [](function_ref<void(const detail::PassOptions &)> show) { show(PipelineOptions()); });
+}
+
+} // namespace kina

@@ -1,0 +1,219 @@
+// Data tiling. One operand of a contraction is copied into panels as wide as the register tile, and
+// becomes its second input; that encoding is what sends the op to the contraction emitter. The
+// copies are ordinary generics, so they fuse with their producers and are hoisted with constants.
+
+#include "optimize/Constness.h"
+#include "optimize/Steps.h"
+
+#include "core/Contraction.h"
+
+namespace kina {
+namespace {
+
+/// With fewer rows than this, packing reads the operand as often as the product does.
+constexpr int64_t kFewestRowsWorthPacking = 3;
+/// Up to here the packed operand's bandwidth is the limit, so it stays in its narrow type.
+constexpr int64_t kMostRowsKeptNarrow = 8;
+
+bool isViewValue(Value value) { return value.getDefiningOp() && isView(value.getDefiningOp()); }
+
+bool isCastView(Value value) {
+  for (; isViewValue(value); value = value.getDefiningOp()->getOperand(0))
+    if (value.getDefiningOp()->getNumOperands() == 0 || !isTensor(value.getDefiningOp()->getOperand(0)))
+      return false;
+  return value.getDefiningOp() && isFree(value.getDefiningOp());
+}
+
+/// The dimension of `result` that ends up innermost after the maps that will be its epilogue.
+int64_t innermostWhenStored(Value result) {
+  SmallVector<int64_t> dims = llvm::to_vector(llvm::seq(rankOf(result)));
+  while (result.hasOneUse()) {
+    auto user = dyn_cast<linalg::GenericOp>(*result.user_begin());
+    if (!user || isReduction(user))
+      break;
+    AffineMap read = user.getMatchingIndexingMap(&*result.use_begin());
+    if (!read.isPermutation())
+      break;
+    dims = llvm::map_to_vector(resultLoops(user), [&](int64_t loop) {
+      return dims[*read.getResultPosition(getAffineDimExpr(loop, user.getContext()))];
+    });
+    result = user.getResult(0);
+  }
+  return dims.back();
+}
+
+class Encoder {
+public:
+  Encoder(const Contraction &contraction, const Constness &constness, const CpuTarget &target)
+      : contraction(contraction), generic(contraction.op), constness(constness), target(target),
+        b(generic), loopSizes(loopSizesOf(generic)), maps(generic.getIndexingMapsArray()),
+        element(getElementTypeOrSelf(generic.getType(0))) {}
+
+  void run() {
+    bool hasTile = element.isF32() || element.isF64() ||
+                   (element.isSignlessInteger() && element.getIntOrFloatBitWidth() >= 8);
+    if (!hasTile || !chooseColumns())
+      return;
+    int rowSide = 1 - columnSide;
+    ArrayRef<int64_t> rowLoops = contraction.freeLoops[rowSide];
+    int64_t rows = extentOf(rowLoops);
+    if (rows >= 0 && rows < kFewestRowsWorthPacking && !isPackedForFree())
+      return;
+    RegisterTile tile = target.registerTile(rows, extentOf(columnLoop), elementBytes(element));
+
+    Operand columns = pack(columnSide, columnLoop, tile.columns,
+                           /*widen=*/rows < 0 || rows > kMostRowsKeptNarrow);
+    // The tile broadcasts single elements from the other operand's rows, which is fastest when each
+    // is a plain run along the reduction.
+    Operand other{generic.getInputs()[rowSide], maps[rowSide], /*isWidened=*/false};
+    if (maps[rowSide].isProjectedPermutation() && !rowLoops.empty()) {
+      bool needsCast = !isa<BlockArgument>(contraction.factors[rowSide]) || isCastView(other.value);
+      if (rowLoops.size() == 1 && contiguousLoopOf(rowSide) == rowLoops[0] &&
+          (needsCast || extentOf(columnLoop) < 0 || extentOf(columnLoop) > 2 * tile.columns))
+        other = pack(rowSide, rowLoops[0], tile.rows, /*widen=*/true);
+      else if (needsCast)
+        other = pack(rowSide, contraction.reductionLoops.back(), /*width=*/1, /*widen=*/true);
+    }
+
+    AffineMap newMaps[] = {other.map, columns.map, maps[2]};
+    replaceOp(generic, b.accumulate({other.value, columns.value}, generic.getOutputs(), newMaps,
+                                    [&](ValueRange x) {
+                                      Value left = other.isWidened ? x[0] : widen(rowSide, x[0]);
+                                      Value right = columns.isWidened ? x[1] : widen(columnSide, x[1]);
+                                      return SmallVector<Value>{b.add(x[2], b.multiply(left, right))};
+                                    }));
+  }
+
+private:
+  struct Operand {
+    Value value;
+    AffineMap map;
+    bool isWidened;
+  };
+
+  /// The product of the loops' sizes, or -1 if one is dynamic.
+  int64_t extentOf(ArrayRef<int64_t> loops) const {
+    int64_t extent = 1;
+    for (int64_t loop : loops) {
+      if (!isa<Attribute>(loopSizes[loop]))
+        return -1;
+      extent *= *getConstantIntValue(loopSizes[loop]);
+    }
+    return extent;
+  }
+
+  std::optional<int64_t> contiguousLoopOf(int side) {
+    return contiguousLoop(generic, generic.getDpsInputOperand(side), [](Value value) {
+      return value.getDefiningOp() && isFree(value.getDefiningOp());
+    });
+  }
+
+  /// Picks the loop that runs along the tile's vectors: the one that is stored contiguously, unless
+  /// it would fill few lanes. A windowed operand is never packed, since that would repeat it.
+  bool chooseColumns() {
+    if (rankOf(generic.getResult(0)) == 0)
+      return false;
+    int64_t stored = resultLoops(generic)[innermostWhenStored(generic.getResult(0))];
+    int64_t lanes = target.lanes(elementBytes(element));
+    double bestScore = 0;
+    for (int side : {1, 0}) {
+      if (!maps[side].isProjectedPermutation())
+        continue;
+      for (int64_t loop : llvm::reverse(contraction.freeLoops[side])) {
+        int64_t size = extentOf(loop) < 0 ? lanes : extentOf(loop);
+        double score = double(std::min(size, lanes)) * (loop == stored ? 3 : 1);
+        // Packing the constant operand is free, which matters when the other is small.
+        int64_t rows = extentOf(contraction.freeLoops[1 - side]);
+        if (rows >= 0 && rows < 4 * lanes && constness.isConstant(generic.getInputs()[side]))
+          score *= 4;
+        if (score > bestScore) {
+          bestScore = score;
+          columnSide = side;
+          columnLoop = loop;
+        }
+      }
+    }
+    return bestScore > 0;
+  }
+
+  /// Whether the copy will be hoisted, and turns strided reads into one stream.
+  bool isPackedForFree() {
+    Value operand = generic.getInputs()[columnSide];
+    while (isViewValue(operand) && llvm::count_if(inputsOf(operand.getDefiningOp()), [](Value input) {
+             return !input.getDefiningOp<tensor::EmptyOp>();
+           }) == 1)
+      operand = operand.getDefiningOp()->getOperand(0);
+    Operation *parent = generic->getParentOp();
+    bool isInvariant = isa<scf::ForOp, scf::WhileOp>(parent) &&
+                       !parent->isAncestor(operand.getParentBlock()->getParentOp()) &&
+                       tensorTypeOf(operand).hasStaticShape();
+    std::optional<int64_t> contiguous = contiguousLoopOf(columnSide);
+    return (isInvariant || constness.isConstant(operand)) &&
+           !(contiguous && llvm::is_contained(contraction.reductionLoops, *contiguous));
+  }
+
+  /// Repeats on `value` the casts that lead to one side's factor.
+  Value widen(int side, Value value) { return repeatCasts(contraction.factors[side], value); }
+
+  Value repeatCasts(Value last, Value value) {
+    if (isa<BlockArgument>(last))
+      return value;
+    Value operand = repeatCasts(last.getDefiningOp()->getOperand(0), value);
+    Operation *cast = b.clone(*last.getDefiningOp());
+    cast->setOperand(0, operand);
+    return cast->getResult(0);
+  }
+
+  /// Copies an input so that its loops lie in the order that the tile reads them.
+  Operand pack(int side, int64_t panelLoop, int64_t width, bool widen) {
+    SmallVector<int64_t> order(contraction.batchLoops);
+    for (int64_t loop : contraction.freeLoops[side])
+      if (loop != panelLoop)
+        order.push_back(loop);
+    if (!llvm::is_contained(contraction.reductionLoops, panelLoop))
+      order.push_back(panelLoop);
+    llvm::append_range(order, contraction.reductionLoops);
+    llvm::erase_if(order, [&](int64_t loop) { return !maps[side].isFunctionOfDim(loop); });
+
+    Sizes sizes;
+    SmallVector<AffineExpr> renamed(loopSizes.size(), b.getAffineConstantExpr(0));
+    for (auto [dim, loop] : llvm::enumerate(order)) {
+      sizes.push_back(loopSizes[loop]);
+      renamed[loop] = b.getAffineDimExpr(dim);
+    }
+    AffineMap read = maps[side].replaceDimsAndSymbols(renamed, {}, order.size(), 0);
+    Value packed = b.map(sizes, generic.getInputs()[side], read, [&](ValueRange x) {
+      return SmallVector<Value>{widen ? this->widen(side, x[0]) : x[0]};
+    })[0];
+
+    int64_t dim = std::min<int64_t>(llvm::find(order, panelLoop) - order.begin(), order.size() - 1);
+    Type type = tensorTypeOf(packed).cloneWithEncoding(PanelsAttr::get(b.getContext(), dim, width));
+    packed.getDefiningOp<linalg::GenericOp>().getOutputs()[0].setType(type);
+    packed.setType(type);
+    return {packed, b.projection(loopSizes.size(), order), widen};
+  }
+
+  const Contraction &contraction;
+  linalg::GenericOp generic;
+  const Constness &constness;
+  const CpuTarget &target;
+  Builder b;
+  Sizes loopSizes;
+  SmallVector<AffineMap> maps;
+  Type element;
+  int columnSide = 1;
+  int64_t columnLoop = 0;
+};
+
+} // namespace
+
+void setEncodings(func::FuncOp function, const CpuTarget &target) {
+  resolveSizes(function);
+  Constness constness(function);
+  // Users come first, so that every operand is still a value that `constness` has seen.
+  for (linalg::GenericOp generic : llvm::reverse(collectOps<linalg::GenericOp>(function)))
+    if (std::optional<Contraction> contraction = matchContraction(generic))
+      Encoder(*contraction, constness, target).run();
+}
+
+} // namespace kina

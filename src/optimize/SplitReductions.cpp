@@ -1,0 +1,43 @@
+// Threads share a reduction's results, so one with a single result would run on one thread. Its
+// outermost loop is made parallel instead, and a second, small reduction combines the parts.
+
+#include "optimize/Steps.h"
+
+namespace kina {
+
+/// About 10 microseconds of work.
+constexpr int64_t kSmallestSharedReduction = 1 << 16;
+/// A part should be long enough to hide its horizontal sum.
+constexpr int64_t kSmallestPart = 256;
+
+static void split(linalg::GenericOp generic) {
+  Operation *combiner = combinerOf(generic, 0);
+  Sizes loops = loopSizesOf(generic);
+  if (!combiner || loops.size() < 2 || estimateProduct(loops) < kSmallestSharedReduction ||
+      estimateProduct(ArrayRef(loops).drop_front()) < kSmallestPart)
+    return;
+  Builder b(generic);
+  Value init = generic.getOutputs()[0];
+  Value identity = arith::ConstantOp::create(b, *arith::getNeutralElement(combiner));
+  Value starts = b.map(loops[0], {}, {}, [&](ValueRange) { return SmallVector<Value>{identity}; })[0];
+
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  maps.back() = b.projection(loops.size(), 0);
+  Value parts = b.accumulate(generic.getInputs(), starts, maps, [&](ValueRange elements) {
+    return b.inlineBlock(*generic.getBody(), elements);
+  })[0];
+  AffineMap combineMaps[] = {b.projection(1, 0), b.projection(1, {})};
+  replaceOp(generic, b.accumulate(parts, init, combineMaps, [&](ValueRange pair) {
+    Operation *combined = b.clone(*combiner);
+    combined->setOperands(pair);
+    return SmallVector<Value>{combined->getResult(0)};
+  }));
+}
+
+void splitReductions(func::FuncOp function) {
+  for (linalg::GenericOp generic : collectOps<linalg::GenericOp>(function))
+    if (generic.getNumResults() == 1 && rankOf(generic.getResult(0)) == 0)
+      split(generic);
+}
+
+} // namespace kina

@@ -1,0 +1,22 @@
+// Gives temporary buffers their places, sharing memory between those never needed at once.
+#pragma once
+
+#include "plan/Liveness.h"
+
+namespace kina {
+
+/// Every buffer starts on a cache line, so no aligned vector straddles two.
+constexpr int64_t kBufferAlignment = 64;
+
+struct Tenancy {
+  Buffer *buffer;
+  Span span;
+};
+
+/// Sets each buffer's offset and returns the arena's size.
+int64_t packArena(SmallVector<Tenancy> tenancies);
+
+/// Sets each buffer's slot and returns the number of slots.
+int64_t shareSlots(SmallVector<Tenancy> tenancies);
+
+} // namespace kina

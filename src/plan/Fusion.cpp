@@ -1,0 +1,181 @@
+// Walks the function backwards, so that every use of a value is known before its fate is. A value
+// is fused if it is free, or if fusing computes each of its elements just once.
+
+#include "plan/Fusion.h"
+
+#include "plan/Access.h"
+
+namespace kina {
+namespace {
+
+/// Bounds the recursion of the emitters, and the size of one loop body.
+constexpr int kLongestFusedChain = 256;
+
+struct Use {
+  /// The op whose step does the reading.
+  Operation *root;
+  Access access;
+  bool isRepeated;
+  int chainLength;
+};
+
+struct Uses {
+  SmallVector<Use, 1> list;
+  bool needsMemory = false;
+};
+
+class FusionChooser {
+public:
+  explicit FusionChooser(func::FuncOp function) {
+    function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+      positions[op] = ops.size();
+      ops.push_back(op);
+      noteUpdates(op);
+      return isa<linalg::GenericOp>(op) ? WalkResult::skip() : WalkResult::advance();
+    });
+  }
+
+  DenseSet<Value> run() {
+    for (Operation *op : llvm::reverse(ops))
+      visit(op);
+    for (Operation *op : ops)
+      if (isa<ReshapeOp>(op) && fused.contains(op->getOperand(0)))
+        fused.insert(op->getResult(0));
+    return std::move(fused);
+  }
+
+private:
+  void noteUpdates(Operation *op) {
+    ValueRange targets;
+    if (isa<tensor::InsertSliceOp, tensor::InsertOp>(op))
+      targets = op->getOperands().slice(1, 1);
+    else if (isa<scf::ForOp, scf::WhileOp>(op))
+      targets = op->getOperands();
+    for (Value target : targets)
+      updates[skipReshapes(target)].push_back(positions[op]);
+  }
+
+  void visit(Operation *op) {
+    if (auto extract = dyn_cast<tensor::ExtractOp>(op)) {
+      addUse(tracker.readOf(extract), {op, {}, true, 0});
+    } else if (auto reshape = dyn_cast<ReshapeOp>(op)) {
+      // Merging dimensions is free only in memory; elsewhere it takes a division for each element.
+      Uses own = uses.lookup(reshape);
+      if (own.needsMemory || (!own.list.empty() && !expansionOf(reshape)))
+        uses[reshape.getSource()].needsMemory = true;
+      forwardUses(reshape, own.list);
+    } else if (auto insert = dyn_cast<tensor::InsertSliceOp>(op)) {
+      uses[insert.getDest()].needsMemory = true;
+      addRoot(insert, rankOf(insert.getSource()));
+    } else if (isa<linalg::GenericOp, tensor::ExtractSliceOp, tensor::EmptyOp,
+                   tensor::FromElementsOp, arith::ConstantOp>(op)) {
+      if (isTensor(op->getResult(0)))
+        decide(op);
+    } else if (!isa<tensor::DimOp>(op)) {
+      for (Value operand : op->getOperands())
+        if (isTensor(operand))
+          uses[operand].needsMemory = true;
+    }
+  }
+
+  void decide(Operation *op) {
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    if (generic && isReduction(generic)) {
+      if (llvm::any_of(op->getResults(), [&](Value result) { return isUsed(result); }))
+        addRoot(op->getResult(0), rankOf(op->getResult(0)));
+      else
+        fused.insert_range(op->getResults());
+      return;
+    }
+    for (Value result : op->getResults()) {
+      Uses own = std::move(uses[result]);
+      if (own.needsMemory || (!own.list.empty() && !canFuse(result, own.list))) {
+        addRoot(result, rankOf(result));
+      } else {
+        fused.insert(result);
+        forwardUses(result, own.list);
+      }
+    }
+  }
+
+  bool isUsed(Value value) { return uses[value].needsMemory || !uses[value].list.empty(); }
+
+  bool canFuse(Value value, ArrayRef<Use> list) {
+    Operation *op = value.getDefiningOp();
+    if (auto constant = dyn_cast<arith::ConstantOp>(op))
+      return isa<SplatElementsAttr>(constant.getValue());
+    if (isa<tensor::FromElementsOp>(op))
+      return llvm::all_equal(op->getOperands());
+    if (panelsOf(value) || wouldOutliveUpdate(value, list))
+      return false;
+    bool free = isFree(op);
+    return llvm::all_of(list, [&](const Use &use) {
+      if (use.chainLength >= kLongestFusedChain)
+        return false;
+      return free || (!use.isRepeated && use.root->getBlock() == op->getBlock() &&
+                      use.root == list[0].root && use.access == list[0].access);
+    });
+  }
+
+  /// Whether fusing would read a tensor after its update, which could then not run in place. The
+  /// cure is to store the part that is read, so views of the whole tensor are left to their users.
+  bool wouldOutliveUpdate(Value value, ArrayRef<Use> list) {
+    Operation *op = value.getDefiningOp();
+    if (updates.empty() || (isView(op) && !isa<tensor::ExtractSliceOp>(op)))
+      return false;
+    int64_t own = positions[op], last = own;
+    for (const Use &use : list)
+      last = std::max(last, positions[use.root]);
+    return llvm::any_of(tracker.readsOf(value, identityAccess(rankOf(value))), [&](const Read &read) {
+      auto found = updates.find(skipWholeViews(read.value));
+      return found != updates.end() &&
+             llvm::any_of(found->second, [&](int64_t update) { return own < update && update <= last; });
+    });
+  }
+
+  Value skipWholeViews(Value value) {
+    while (true) {
+      value = skipReshapes(value);
+      auto view = value.getDefiningOp<linalg::GenericOp>();
+      if (updates.contains(value) || !view || !isView(view) || !largestInput(view))
+        return value;
+      value = largestInput(view)->get();
+    }
+  }
+
+  void addRoot(Value value, int64_t rank) {
+    for (const Read &read : tracker.readsOf(value, identityAccess(rank)))
+      addUse(read, {value.getDefiningOp(), {}, false, 0});
+  }
+
+  void forwardUses(Value value, ArrayRef<Use> list) {
+    for (const Use &use : list)
+      for (const Read &read : tracker.readsOf(value, use.access))
+        addUse(read, use);
+  }
+
+  void addUse(const Read &read, const Use &outer) {
+    Use use{outer.root, read.access, outer.isRepeated || read.isRepeated, outer.chainLength + 1};
+    SmallVector<Use, 1> &list = uses[read.value].list;
+    if (list.empty() || list.back().root != use.root || list.back().access != use.access) {
+      list.push_back(std::move(use));
+      return;
+    }
+    list.back().isRepeated |= use.isRepeated;
+    list.back().chainLength = std::max(list.back().chainLength, use.chainLength);
+  }
+
+  SmallVector<Operation *> ops;
+  DenseMap<Operation *, int64_t> positions;
+  /// The positions of the ops that would like to overwrite each tensor.
+  DenseMap<Value, SmallVector<int64_t, 1>> updates;
+  DenseMap<Value, Uses> uses;
+  DenseSet<Value> fused;
+  AccessTracker tracker;
+};
+
+} // namespace
+
+DenseSet<Value> chooseFusedValues(func::FuncOp function) { return FusionChooser(function).run(); }
+
+} // namespace kina

@@ -1,0 +1,12 @@
+// Decides which tensors are computed inside their users.
+#pragma once
+
+#include "core/Lowered.h"
+
+namespace kina {
+
+/// The tensors that are computed wherever they are read, and those that nothing reads. Every other
+/// op result belongs to one step. A reshape is in the set exactly when its source is.
+DenseSet<Value> chooseFusedValues(func::FuncOp function);
+
+} // namespace kina

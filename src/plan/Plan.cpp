@@ -1,0 +1,29 @@
+#include "plan/Plan.h"
+
+#include "plan/Memory.h"
+#include "plan/Schedule.h"
+
+namespace kina {
+
+Value skipReshapes(Value value) {
+  while (auto reshape = value.getDefiningOp<ReshapeOp>())
+    value = reshape.getSource();
+  return value;
+}
+
+Value targetOf(Value value) {
+  Operation *op = value.getDefiningOp();
+  return isa_and_nonnull<tensor::InsertSliceOp, tensor::InsertOp>(op) ? op->getOperand(1) : Value();
+}
+
+Buffer *Plan::placeOf(Value value) const { return places.lookup(skipReshapes(value)); }
+
+Plan makePlan(func::FuncOp function, bool reuseMemory) {
+  DenseSet<Value> rowLocals;
+  Plan plan;
+  plan.steps = schedule(function, rowLocals);
+  assignMemory(plan, function, rowLocals, reuseMemory);
+  return plan;
+}
+
+} // namespace kina

@@ -1,0 +1,145 @@
+// A function as an ordered list of kernels and host steps, with a place in memory for every value.
+#pragma once
+
+#include "core/Lowered.h"
+
+#include <deque>
+
+namespace kina {
+
+/// Which element of a tensor is read at a point of a stage's domain. An entry is the domain
+/// dimension that indexes the whole of that tensor dimension, or else a negative token that stands
+/// for some other index: equal accesses read the same element.
+using Access = SmallVector<int32_t, 4>;
+
+/// A value that a stage computes. For a tensor.insert_slice, `access` is into the update.
+struct Member {
+  Value value;
+  Access access;
+};
+
+/// One loop nest. At each point of its domain it finishes its reduction, if it has one, and then
+/// stores values that depend on nothing of this stage but that point.
+struct Stage {
+  enum class Kind {
+    /// Vectorised along `vectorDim`.
+    Map,
+    /// A map that works in two-dimensional blocks, because its loads (along `blockDim`) and its
+    /// stores run in different directions, or because it writes panels.
+    BlockedMap,
+    /// Each lane along `vectorDim` runs the reduction in order; takes any body.
+    ColumnReduction,
+    /// Vectorised along the reduction loop `vectorLoop`.
+    RowReduction,
+    /// A register tile over packed operands, whose columns run along `vectorDim`.
+    Contraction,
+  };
+
+  Kind kind = Kind::Map;
+  /// For a reduction, the sizes of its first result.
+  Sizes domain;
+  linalg::GenericOp reduction;
+  SmallVector<Member> members;
+  /// The members that something outside the stage reads.
+  SmallVector<Member> stores;
+  int32_t vectorDim = -1;
+  int32_t blockDim = -1;
+  int64_t vectorLoop = -1;
+  /// Whether a BlockedMap reads along `blockDim` rather than along `vectorDim`.
+  bool isTransposing = false;
+  /// Estimated scalar ops for each point of the domain, and for each step of the reduction.
+  int64_t pointCost = 0;
+  int64_t stepCost = 0;
+};
+
+struct KernelRead {
+  /// A stored value; never a reshape.
+  Value value;
+  Access access;
+  unsigned stage;
+};
+
+/// Stages that run together. With more than one, it is a row program: they share their first
+/// `sharedRank` dimensions, and all run for one row before the next row begins.
+struct Kernel {
+  SmallVector<Stage, 1> stages;
+  int32_t sharedRank = 0;
+  SmallVector<KernelRead> reads;
+};
+
+struct Buffer {
+  enum class Kind {
+    Argument,
+    Result,
+    /// The data of an arith.constant.
+    Literal,
+    /// Memory that a runtime call lends.
+    Lent,
+    /// A fixed place in the arena.
+    Arena,
+    /// A slot of the context that grows to fit a dynamic size.
+    Slot,
+    /// One row, in the scratch memory of the thread that computes it.
+    Row,
+  };
+
+  Kind kind;
+  /// The number of the argument, result or slot, or the offset in the arena or scratch.
+  int64_t place = 0;
+  int64_t bytes = 0;
+  DenseElementsAttr literal;
+};
+
+/// Makes `to` large enough for `value`, then copies that many bytes if there is a `from`.
+struct Transfer {
+  Value value;
+  Buffer *from;
+  Buffer *to;
+};
+
+struct Step {
+  /// An op that the host runs itself: scalar work, control flow, a terminator or a runtime call.
+  Operation *op = nullptr;
+  std::unique_ptr<Kernel> kernel;
+  /// The stored values that this step reads, other than in its regions and as an update's target.
+  SmallVector<Value> reads;
+  /// Run before the step.
+  SmallVector<Transfer> transfers;
+  std::vector<std::vector<Step>> regions;
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  /// Every stored value's buffer. Any other tensor is computed where it is read.
+  DenseMap<Value, Buffer *> places;
+  std::deque<Buffer> buffers;
+  /// Copies of donated arguments into their results, needed only if the caller kept them apart.
+  SmallVector<Transfer> donations;
+  /// Where each result ends up.
+  SmallVector<Buffer *> results;
+  int64_t arenaBytes = 0;
+  int64_t slotCount = 0;
+  int64_t rowBytes = 0;
+
+  /// Looks through reshapes; null if the value is not stored.
+  Buffer *placeOf(Value value) const;
+};
+
+/// The value that a chain of reshapes starts from.
+Value skipReshapes(Value value);
+
+/// The tensor that an update overwrites, if `value` is the result of one.
+Value targetOf(Value value);
+
+/// Plans a function that has been through `addOptimizePasses`. Without `reuseMemory`, no two values
+/// share a buffer and nothing is updated in place.
+Plan makePlan(func::FuncOp function, bool reuseMemory);
+
+/// One line for each step, for tests and for people.
+void printPlan(const Plan &plan, llvm::raw_ostream &out);
+std::string describe(const Kernel &kernel);
+
+/// Adds `--kina-print-plan` to `kina opt`.
+void registerPlanPasses();
+
+} // namespace kina

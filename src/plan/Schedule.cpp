@@ -1,0 +1,301 @@
+// Each value that is not fused goes, in order of preference:
+//  1. into the stage that produced its last input, if it reads that stage at the same point;
+//  2. into a new stage of that kernel, if it reads the kernel row by row;
+//  3. into a new kernel.
+// Everything else that it needs is ready by then, since that input was the last.
+
+#include "plan/Schedule.h"
+
+#include "plan/Fusion.h"
+#include "plan/Stages.h"
+
+namespace kina {
+namespace {
+
+/// A row program is only worth its coarser tasks while rows stay in the cache and are plentiful.
+constexpr int64_t kLongestRow = 32 << 10;
+constexpr int64_t kFewestRows = 8;
+/// Bounds the code of one stage.
+constexpr size_t kMostMembers = 48;
+
+/// Where a value is computed.
+struct Origin {
+  Kernel *kernel;
+  unsigned stage;
+  Access access;
+};
+
+/// What is known across blocks.
+struct FunctionState {
+  DenseSet<Value> fused;
+  StageBuilder stages{fused};
+  DenseMap<Value, Origin> origins;
+  DenseSet<Value> readByOtherStage, readByOtherStep;
+  SmallVector<Kernel *> kernels;
+};
+
+class BlockScheduler {
+public:
+  explicit BlockScheduler(FunctionState &state) : state(state), groups(1) {}
+
+  std::vector<Step> run(Block &block) {
+    for (Operation &op : block)
+      place(&op);
+    std::vector<Step> steps;
+    for (Group &group : groups) {
+      if (group.leader.op || group.leader.kernel)
+        steps.push_back(std::move(group.leader));
+      llvm::move(group.followers, std::back_inserter(steps));
+    }
+    return steps;
+  }
+
+private:
+  /// A step, and the scalar work that can run as soon as it has. Scalars run early so that they do
+  /// not keep their users out of earlier kernels.
+  struct Group {
+    Step leader;
+    std::vector<Step> followers;
+  };
+
+  /// Group g's leader runs at time 2g, and its followers at 2g + 1.
+  using Time = int64_t;
+
+  void place(Operation *op) {
+    bool isScalarWork = op->getNumRegions() == 0 && !op->hasTrait<OpTrait::IsTerminator>() &&
+                        !isa<CallRuntimeOp>(op) && llvm::none_of(op->getResults(), isTensor);
+    if (isScalarWork)
+      return placeScalarWork(op);
+    if (isa<ReshapeOp>(op))
+      return;
+    auto constant = dyn_cast<arith::ConstantOp>(op);
+    if (constant && !isa<SplatElementsAttr>(constant.getValue()))
+      return;
+    if (constant || isa<linalg::GenericOp, tensor::ExtractSliceOp, tensor::InsertSliceOp>(op)) {
+      for (Value result : op->getResults())
+        if (!state.fused.contains(result) && !state.origins.contains(result))
+          placeInKernel(result);
+    } else if (op->getNumResults() == 0 || !state.fused.contains(op->getResult(0))) {
+      placeOnHost(op);
+    }
+  }
+
+  Time readyTime(const Needs &needs) const {
+    Time time = fence;
+    for (Value scalar : needs.scalars)
+      time = std::max(time, ready.lookup(scalar));
+    for (const Read &read : needs.reads)
+      time = std::max(time, ready.lookup(read.value));
+    return time;
+  }
+
+  void noteRead(Step &step, Value value, Time time) {
+    step.reads.push_back(value);
+    lastRead[value] = std::max(lastRead[value], time);
+  }
+
+  void placeScalarWork(Operation *op) {
+    Needs needs;
+    if (auto extract = dyn_cast<tensor::ExtractOp>(op))
+      needs = state.stages.needsOf(extract);
+    else
+      llvm::append_range(needs.scalars, op->getOperands());
+    Time time = readyTime(needs) | 1;
+    Step &step = groups[time / 2].followers.emplace_back();
+    step.op = op;
+    for (const Read &read : needs.reads) {
+      noteRead(step, read.value, time);
+      state.readByOtherStep.insert(read.value);
+    }
+    for (Value result : op->getResults())
+      ready[result] = time;
+    if (isa<AssertOp>(op))
+      fence = time;
+  }
+
+  void placeOnHost(Operation *op) {
+    Time time = 2 * groups.size();
+    Step step;
+    step.op = op;
+    for (Value operand : op->getOperands()) {
+      if (!isTensor(operand))
+        continue;
+      state.readByOtherStep.insert(skipReshapes(operand));
+      if (!isa<tensor::InsertOp>(op))
+        noteRead(step, skipReshapes(operand), time);
+    }
+    for (Region &region : op->getRegions())
+      step.regions.push_back(region.empty() ? std::vector<Step>()
+                                            : BlockScheduler(state).run(region.front()));
+    for (Value result : op->getResults())
+      ready[result] = time;
+    // Reads inside regions are not tracked here, so no update may move above them either.
+    if (!isMemoryEffectFree(op) || op->getNumRegions())
+      fence = time;
+    groups.push_back({std::move(step), {}});
+  }
+
+  void placeInKernel(Value value) {
+    Stage stage = state.stages.makeStage(value);
+    Needs needs = state.stages.needsOf(value, stage.members[0].access);
+    Time time = readyTime(needs);
+    Kernel *last = time % 2 == 0 ? groups[time / 2].leader.kernel.get() : nullptr;
+    if (Value target = targetOf(value)) {
+      target = skipReshapes(target);
+      state.readByOtherStep.insert(target);
+      // Moving above another reader of the target would cost a copy of it.
+      if (std::max(ready.lookup(target), lastRead.lookup(target)) >= time)
+        last = nullptr;
+    }
+    if (last && !panelsOf(value) && (joinStage(*last, stage, needs, time) || joinRows(*last, stage, needs, time)))
+      return;
+    groups.emplace_back().leader.kernel = std::make_unique<Kernel>();
+    Kernel &kernel = *groups.back().leader.kernel;
+    state.kernels.push_back(&kernel);
+    append(kernel, std::move(stage), needs, 2 * (groups.size() - 1));
+  }
+
+  const Origin *originIn(const Kernel &kernel, Value value) const {
+    auto found = state.origins.find(value);
+    return found != state.origins.end() && found->second.kernel == &kernel ? &found->second : nullptr;
+  }
+
+  /// How many leading dimensions the read has in common with the stage that computes the value.
+  static int32_t sharedRank(const Read &read, const Origin &origin) {
+    int32_t rank = 0;
+    while (!targetOf(read.value)) {
+      const int32_t *dim = llvm::find(origin.access, rank);
+      if (dim == origin.access.end() || read.access[dim - origin.access.begin()] != rank)
+        break;
+      ++rank;
+    }
+    return rank;
+  }
+
+  bool joinStage(Kernel &kernel, const Stage &own, const Needs &needs, Time time) {
+    const Read *latest = nullptr;
+    const Origin *origin = nullptr;
+    for (const Read &read : needs.reads) {
+      const Origin *candidate = originIn(kernel, read.value);
+      if (candidate && (!origin || candidate->stage > origin->stage)) {
+        latest = &read;
+        origin = candidate;
+      }
+    }
+    if (!origin || own.reduction || targetOf(latest->value) || panelsOf(latest->value) ||
+        latest->access.size() != own.domain.size())
+      return false;
+    unsigned stageIndex = origin->stage;
+    Stage &stage = kernel.stages[stageIndex];
+
+    Access access(own.domain.size(), -1);
+    for (auto [ownDim, stageDim] : llvm::zip_equal(latest->access, origin->access))
+      if (ownDim >= 0)
+        access[ownDim] = stageDim;
+    if (llvm::is_contained(access, -1) || stage.members.size() >= kMostMembers)
+      return false;
+    // A transpose of its own is faster than scattered stores, where the stage has none yet.
+    if (!access.empty() && access.back() != stage.vectorDim &&
+        stage.members[0].access.back() == stage.vectorDim)
+      return false;
+
+    Value value = own.members[0].value;
+    Needs joined = state.stages.needsOf(value, access);
+    for (const Read &read : joined.reads) {
+      const Origin *source = originIn(kernel, read.value);
+      if (source && (source->stage == stageIndex
+                         ? targetOf(read.value) || read.access != source->access
+                         : sharedRank(read, *source) < kernel.sharedRank))
+        return false;
+    }
+    stage.members.push_back({value, access});
+    stage.pointCost += joined.cost;
+    record(kernel, stageIndex, stage.members.back(), joined, time);
+    return true;
+  }
+
+  /// The most leading dimensions that a stage can leave to a row program's outer loops.
+  static int32_t shareableRank(const Stage &stage) {
+    if (stage.kind == Stage::Kind::Contraction || stage.kind == Stage::Kind::BlockedMap)
+      return 0;
+    return stage.kind == Stage::Kind::RowReduction ? stage.domain.size() : stage.vectorDim;
+  }
+
+  bool joinRows(Kernel &kernel, Stage &stage, const Needs &needs, Time time) {
+    int32_t rank = std::min(shareableRank(stage), kernel.stages.size() > 1
+                                                      ? kernel.sharedRank
+                                                      : shareableRank(kernel.stages[0]));
+    for (const Read &read : needs.reads)
+      if (const Origin *origin = originIn(kernel, read.value))
+        rank = std::min(rank, sharedRank(read, *origin));
+    if (rank <= 0 || kernel.stages.size() >= kMostMembers)
+      return false;
+    auto hasShortRows = [&](const Stage &each) {
+      return estimateProduct(ArrayRef(each.domain).drop_front(rank)) <= kLongestRow;
+    };
+    if (estimateProduct(ArrayRef(stage.domain).take_front(rank)) < kFewestRows ||
+        !hasShortRows(stage) || !llvm::all_of(kernel.stages, hasShortRows))
+      return false;
+    kernel.sharedRank = rank;
+    append(kernel, std::move(stage), needs, time);
+    return true;
+  }
+
+  void append(Kernel &kernel, Stage stage, const Needs &needs, Time time) {
+    (stage.reduction ? stage.stepCost : stage.pointCost) = needs.cost;
+    kernel.stages.push_back(std::move(stage));
+    for (const Member &member : kernel.stages.back().members)
+      record(kernel, kernel.stages.size() - 1, member, needs, time);
+  }
+
+  void record(Kernel &kernel, unsigned stage, const Member &member, const Needs &needs, Time time) {
+    for (const Read &read : needs.reads) {
+      const Origin *origin = originIn(kernel, read.value);
+      if (!origin) {
+        state.readByOtherStep.insert(read.value);
+        kernel.reads.push_back({read.value, read.access, stage});
+        noteRead(groups[time / 2].leader, read.value, time);
+      } else if (origin->stage != stage) {
+        state.readByOtherStage.insert(read.value);
+      }
+    }
+    state.origins[member.value] = {&kernel, stage, member.access};
+    ready[member.value] = time;
+  }
+
+  FunctionState &state;
+  /// The first group has no leader: it holds the scalar work that needs nothing from this block.
+  std::vector<Group> groups;
+  DenseMap<Value, Time> ready, lastRead;
+  /// Nothing moves above a check or an effect.
+  Time fence = 0;
+};
+
+bool fitsRowScratch(const Kernel &kernel, const Member &member) {
+  ArrayRef<int64_t> shape = tensorTypeOf(member.value).getShape();
+  return !ShapedType::isDynamicShape(shape.drop_front(kernel.sharedRank)) &&
+         llvm::equal(ArrayRef(member.access).take_front(kernel.sharedRank),
+                     identityAccess(kernel.sharedRank));
+}
+
+} // namespace
+
+std::vector<Step> schedule(func::FuncOp function, DenseSet<Value> &rowLocals) {
+  FunctionState state{chooseFusedValues(function)};
+  std::vector<Step> steps = BlockScheduler(state).run(function.front());
+  for (Kernel *kernel : state.kernels) {
+    for (Stage &stage : kernel->stages) {
+      for (const Member &member : stage.members) {
+        bool leavesKernel = targetOf(member.value) || state.readByOtherStep.contains(member.value);
+        if (!leavesKernel && !state.readByOtherStage.contains(member.value))
+          continue;
+        stage.stores.push_back(member);
+        if (!leavesKernel && fitsRowScratch(*kernel, member))
+          rowLocals.insert(member.value);
+      }
+    }
+  }
+  return steps;
+}
+
+} // namespace kina
