@@ -13,7 +13,8 @@ constexpr int64_t kSmallestPart = 256;
 static void split(linalg::GenericOp generic) {
   Operation *combiner = combinerOf(generic, 0);
   Sizes loops = loopSizesOf(generic);
-  if (!combiner || loops.size() < 2 || estimateProduct(loops) < kSmallestSharedReduction ||
+  // The 8-bit floats may lack the infinity that a maximum starts from.
+  if (!combiner || combiner->getResult(0).getType().isFloat(8) || loops.size() < 2 || estimateProduct(loops) < kSmallestSharedReduction ||
       estimateProduct(ArrayRef(loops).drop_front()) < kSmallestPart)
     return;
   Builder b(generic);

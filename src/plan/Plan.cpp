@@ -16,6 +16,16 @@ Value targetOf(Value value) {
   return isa_and_nonnull<tensor::InsertSliceOp, tensor::InsertOp>(op) ? op->getOperand(1) : Value();
 }
 
+int64_t costOfPoint(const Stage &stage) {
+  int64_t cost = stage.stepCost;
+  if (stage.reduction) {
+    Sizes loops = loopSizesOf(stage.reduction);
+    for (int64_t loop : reductionLoops(stage.reduction))
+      cost *= estimateProduct(loops[loop]);
+  }
+  return std::max<int64_t>(cost + stage.pointCost, 1);
+}
+
 Buffer *Plan::placeOf(Value value) const { return places.lookup(skipReshapes(value)); }
 
 Plan makePlan(func::FuncOp function, bool reuseMemory) {

@@ -52,6 +52,9 @@ struct Stage {
   int64_t stepCost = 0;
 };
 
+/// Estimated scalar ops for one point of the domain, its reduction included.
+int64_t costOfPoint(const Stage &stage);
+
 struct KernelRead {
   /// A stored value; never a reshape.
   Value value;

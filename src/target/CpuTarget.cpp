@@ -83,12 +83,17 @@ llvm::Expected<CpuTarget> CpuTarget::create(llvm::StringRef cpu, llvm::StringRef
   return target;
 }
 
+int64_t CpuTarget::mostTileRows(int64_t columns, int64_t elementBytes) const {
+  // Each row holds a pointer, and x86-64 has few registers for them.
+  constexpr int64_t kMostRows = 8;
+  // A row of the packed operand and one broadcast stay in registers beside the accumulators.
+  int64_t vectors = llvm::divideCeil(columns, lanes(elementBytes));
+  return std::clamp<int64_t>((vectorRegisters - vectors - 1) / vectors, 1, kMostRows);
+}
+
 RegisterTile CpuTarget::registerTile(int64_t rows, int64_t columns, int64_t elementBytes) const {
   // Two FMA units with a latency of four need eight independent accumulators.
   constexpr double kAccumulatorsToHideLatency = 8;
-  // Each row holds a pointer, and x86-64 has few registers for them.
-  constexpr int64_t kMostRows = 8;
-  constexpr int64_t kMostVectors = 8;
   constexpr int64_t kLargeSize = 960;
   rows = rows < 0 ? kLargeSize : std::max<int64_t>(rows, 1);
   columns = columns < 0 ? kLargeSize : std::max<int64_t>(columns, 1);
@@ -98,9 +103,7 @@ RegisterTile CpuTarget::registerTile(int64_t rows, int64_t columns, int64_t elem
   RegisterTile best{1, width};
   double bestCycles = std::numeric_limits<double>::infinity();
   for (int64_t vectors : {1, 2, 3, 4, 8}) {
-    // A row of the packed operand and one broadcast stay in registers beside the accumulators.
-    int64_t room = vectors == kMostVectors ? 1 : (vectorRegisters - vectors - 1) / vectors;
-    int64_t tileRows = std::min({rows, room, kMostRows});
+    int64_t tileRows = std::min(rows, mostTileRows(vectors * width, elementBytes));
     auto stepCycles = [&](int64_t height) {
       double loads = double(height + vectors);
       // Loads of the packed operand come from L2, so they also cost a little when not the limit.

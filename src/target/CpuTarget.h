@@ -36,6 +36,8 @@ struct CpuTarget {
   int64_t lanes(int64_t elementBytes) const { return vectorBytes / elementBytes; }
   /// The tile for a product of `rows` by `columns`; a negative size is dynamic.
   RegisterTile registerTile(int64_t rows, int64_t columns, int64_t elementBytes) const;
+  /// The most rows that fit the registers when a tile is `columns` wide.
+  int64_t mostTileRows(int64_t columns, int64_t elementBytes) const;
   /// Everything here that affects generated code, for a cache key.
   std::string fingerprint() const;
 };

@@ -1,0 +1,120 @@
+#include "codegen/cpu/Backend.h"
+
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/Bitcode/BitcodeWriter.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/thread.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+
+namespace kina::cpu {
+
+/// The emitters have already vectorised and unrolled. LLVM's O3 takes twenty times as long as this,
+/// for code that is no faster.
+constexpr llvm::StringLiteral kPasses = "function(mem2reg,early-cse,adce,simplifycfg,loop-mssa(licm))";
+
+/// Below this many instructions, a second thread does not repay its copy of the module.
+constexpr size_t kFewestInstructionsPerThread = 1500;
+
+static std::unique_ptr<llvm::TargetMachine> makeMachine(const CpuTarget &target) {
+  llvm::Triple triple(target.triple);
+  std::string unused;
+  return std::unique_ptr<llvm::TargetMachine>(llvm::TargetRegistry::lookupTarget(triple, unused)->createTargetMachine(
+      triple, target.cpu, target.features, llvm::TargetOptions(), llvm::Reloc::PIC_, std::nullopt,
+      llvm::CodeGenOptLevel::Default));
+}
+
+void configureModule(llvm::Module &module, const CpuTarget &target) {
+  module.setTargetTriple(llvm::Triple(target.triple));
+  module.setDataLayout(makeMachine(target)->createDataLayout());
+}
+
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, kPasses));
+  passes.run(module, modules);
+}
+
+static std::string compile(llvm::Module &module, const CpuTarget &target, CodeFormat format) {
+  std::unique_ptr<llvm::TargetMachine> machine = makeMachine(target);
+  optimize(module, *machine);
+  SmallVector<char, 0> output;
+  llvm::raw_svector_ostream out(output);
+  if (format == CodeFormat::LlvmIr) {
+    out << module;
+  } else {
+    llvm::legacy::PassManager passes;
+    machine->addPassesToEmitFile(passes, out, nullptr,
+                                 format == CodeFormat::Object ? llvm::CodeGenFileType::ObjectFile
+                                                              : llvm::CodeGenFileType::AssemblyFile);
+    passes.run(module);
+  }
+  return out.str().str();
+}
+
+/// Shares the kernels out by size. The first share also has everything else.
+static SmallVector<DenseSet<const llvm::GlobalValue *>> shareKernels(const Library &library) {
+  SmallVector<std::pair<size_t, llvm::Function *>> bySize;
+  size_t kernelTotal = 0;
+  for (llvm::Function *kernel : library.kernels) {
+    bySize.emplace_back(kernel->getInstructionCount(), kernel);
+    kernelTotal += bySize.back().first;
+  }
+  llvm::stable_sort(bySize, [](auto left, auto right) { return left.first > right.first; });
+  size_t count = std::clamp<size_t>(std::min(kernelTotal / kFewestInstructionsPerThread, bySize.size()), 1,
+                                    std::max(library.options.compileThreads, 1U));
+  SmallVector<DenseSet<const llvm::GlobalValue *>> shares(count);
+  SmallVector<size_t> loads(count);
+  loads[0] = (library.module.getInstructionCount() - kernelTotal) / 4;
+  for (auto [size, kernel] : bySize) {
+    size_t *lightest = llvm::min_element(loads);
+    *lightest += size;
+    shares[lightest - loads.begin()].insert(kernel);
+  }
+  return shares;
+}
+
+std::vector<std::string> compileLibrary(Library &library) {
+  const CpuTarget &target = library.target;
+  if (library.options.format != CodeFormat::Object)
+    return {compile(library.module, target, library.options.format)};
+
+  auto shares = shareKernels(library);
+  std::vector<std::string> objects(shares.size());
+  std::vector<llvm::thread> threads;
+  for (size_t share = 1; share < shares.size(); ++share) {
+    // A context serves one thread, so the share crosses over as bitcode.
+    llvm::ValueToValueMapTy mapping;
+    std::unique_ptr<llvm::Module> part = llvm::CloneModule(
+        library.module, mapping, [&](const llvm::GlobalValue *value) { return shares[share].contains(value); });
+    std::string bitcode;
+    llvm::raw_string_ostream out(bitcode);
+    llvm::WriteBitcodeToFile(*part, out);
+    threads.emplace_back([&objects, &target, share, bitcode = std::move(bitcode)] {
+      llvm::LLVMContext context;
+      auto module = llvm::cantFail(llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode, "kernels"), context));
+      objects[share] = compile(*module, target, CodeFormat::Object);
+    });
+    for (llvm::Function *kernel : library.kernels)
+      if (shares[share].contains(kernel))
+        kernel->deleteBody();
+  }
+  objects[0] = compile(library.module, target, CodeFormat::Object);
+  for (llvm::thread &thread : threads)
+    thread.join();
+  return objects;
+}
+
+} // namespace kina::cpu

@@ -1,0 +1,141 @@
+// Transposes and packing. Work goes in small two-dimensional blocks, so that both the loads and the
+// stores use whole cache lines; a transposing block is turned in registers.
+
+#include "codegen/cpu/KernelScope.h"
+
+namespace kina::cpu {
+namespace {
+
+constexpr int64_t kTile = 8;
+
+/// Transposes eight vectors of eight. The shuffles stay within 128-bit halves until the last round,
+/// which makes each one instruction on AVX.
+void transposeTile(CodeBuilder &b, SmallVectorImpl<Reg> &rows) {
+  using Mask = std::array<int, kTile>;
+  auto exchange = [&](int64_t distance, const Mask &low, const Mask &high) {
+    for (int64_t row = 0; row < kTile; ++row) {
+      if (row & distance)
+        continue;
+      Reg first = rows[row], second = rows[row + distance];
+      rows[row] = b.CreateShuffleVector(first, second, low);
+      rows[row + distance] = b.CreateShuffleVector(first, second, high);
+    }
+  };
+  exchange(1, {0, 8, 1, 9, 4, 12, 5, 13}, {2, 10, 3, 11, 6, 14, 7, 15});
+  exchange(2, {0, 1, 8, 9, 4, 5, 12, 13}, {2, 3, 10, 11, 6, 7, 14, 15});
+  std::swap(rows[1], rows[2]);
+  std::swap(rows[5], rows[6]);
+  exchange(4, {0, 1, 2, 3, 8, 9, 10, 11}, {4, 5, 6, 7, 12, 13, 14, 15});
+}
+
+class BlockedMapEmitter {
+public:
+  explicit BlockedMapEmitter(KernelScope &scope)
+      : scope(scope), b(scope.b), stage(scope.kernel.stages[0]), panels(panelsOf(stage.stores[0].value)),
+        sizes(scope.sizes(stage.domain)), point(sizes.size()) {
+    int64_t panelWidth = panels ? panels.getWidth() : 1;
+    bool isPacking = panelWidth > 1;
+    storeWidth = isPacking ? panelWidth : kTile;
+    if (stage.isTransposing) {
+      bool hasComplex = llvm::any_of(stage.stores, [](const Member &store) {
+        return isa<ComplexType>(getElementTypeOrSelf(store.value));
+      });
+      loadWidth = hasComplex ? 1 : kTile;
+      while (storeWidth > loadWidth || (isPacking && panelWidth % storeWidth != 0))
+        --storeWidth;
+    }
+    // A panel is written in one stream, so its block is long in the direction that is read.
+    if (!isPacking)
+      std::tie(storeSpan, loadSpan) = std::pair(64, 32);
+    else if (stage.isTransposing)
+      std::tie(storeSpan, loadSpan) = std::pair(panelWidth, 256);
+    else
+      std::tie(storeSpan, loadSpan) = std::pair(16 * panelWidth, 16);
+  }
+
+  void run() {
+    Scope &host = scope.host;
+    SmallVector<int64_t> outer;
+    SmallVector<Reg> extents;
+    for (int32_t dim = 0; dim < int32_t(sizes.size()); ++dim) {
+      if (dim == stage.vectorDim || dim == stage.blockDim)
+        continue;
+      outer.push_back(dim);
+      extents.push_back(host.size(stage.domain[dim]));
+    }
+    extents.push_back(host.b.divideUp(host.size(stage.domain[stage.vectorDim]), storeSpan));
+    extents.push_back(host.b.divideUp(host.size(stage.domain[stage.blockDim]), loadSpan));
+    scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
+      for (auto [dim, index] : llvm::zip(outer, task))
+        point[dim] = Index::of(index);
+      Chunk stores{task[outer.size()], storeSpan / storeWidth}, loads{task.back(), loadSpan / loadWidth};
+      if (panels)
+        clearLastPanel(stores.index, task.back());
+      forEachVector(b, sizes[stage.vectorDim], storeWidth, stores, [&](const Index &column, int64_t columns) {
+        forEachVector(b, sizes[stage.blockDim], loadWidth, loads, [&](const Index &row, int64_t rows) {
+          emitBlock(row, rows, column, columns);
+        });
+      });
+    });
+  }
+
+private:
+  /// Padding never reaches a result, but stray subnormals there would slow the tile down.
+  void clearLastPanel(Reg storeChunk, Reg loadChunk) {
+    int64_t width = panels.getWidth();
+    Reg size = sizes[stage.vectorDim];
+    b.branch(b.CreateIsNotNull(b.CreateURem(size, b.size(width))), [&] {
+      b.branch(b.CreateICmpEQ(storeChunk, b.divide(size, storeSpan)), [&] {
+        Value packed = stage.stores[0].value;
+        Reg zero = llvm::Constant::getNullValue(b.registerType(getElementTypeOrSelf(packed)));
+        point[stage.vectorDim] = (Index::of(b.divide(size, width)) * width).consecutive(width);
+        forEachVector(b, sizes[stage.blockDim], 1, {loadChunk, loadSpan}, [&](const Index &row, int64_t) {
+          point[stage.blockDim] = row;
+          storeTensor(scope, zero, packed, point, width);
+        });
+      });
+    });
+  }
+
+  /// Rows run along blockDim and columns along vectorDim.
+  void emitBlock(const Index &row, int64_t rows, const Index &column, int64_t columns) {
+    if (rows == 1) {
+      point[stage.blockDim] = row;
+      point[stage.vectorDim] = column.consecutive(columns);
+      ElementEmitter elements(scope, columns, &stage);
+      return elements.store(point, elements.storedValues(point));
+    }
+    SmallVector<SmallVector<Reg>> tiles(stage.stores.size());
+    point[stage.blockDim] = row.consecutive(rows);
+    for (int64_t i = 0; i < columns; ++i) {
+      point[stage.vectorDim] = column.plus(b, i);
+      for (auto [tile, value] : llvm::zip_equal(tiles, ElementEmitter(scope, rows, &stage).storedValues(point)))
+        tile.push_back(b.lanes(value, 0, kTile));
+    }
+    for (SmallVector<Reg> &tile : tiles) {
+      tile.resize(kTile, llvm::PoisonValue::get(tile[0]->getType()));
+      transposeTile(b, tile);
+    }
+    point[stage.vectorDim] = column.consecutive(columns);
+    for (int64_t i = 0; i < rows; ++i) {
+      point[stage.blockDim] = row.plus(b, i);
+      auto values = llvm::map_to_vector(tiles, [&](ArrayRef<Reg> tile) { return b.lanes(tile[i], 0, columns); });
+      ElementEmitter(scope, columns, &stage).store(point, values);
+    }
+  }
+
+  KernelScope &scope;
+  CodeBuilder &b;
+  const Stage &stage;
+  PanelsAttr panels;
+  SmallVector<Reg> sizes;
+  Indices point;
+  /// The lanes of one vector, and the elements of one task, in each direction.
+  int64_t storeWidth, loadWidth = 1, storeSpan, loadSpan;
+};
+
+} // namespace
+
+void emitBlockedMap(KernelScope &scope) { BlockedMapEmitter(scope).run(); }
+
+} // namespace kina::cpu

@@ -1,0 +1,61 @@
+#include "codegen/cpu/Codegen.h"
+
+#include "codegen/cpu/Backend.h"
+#include "codegen/cpu/Host.h"
+#include "plan/Arena.h"
+
+#include "llvm/IR/Verifier.h"
+
+namespace kina::cpu {
+
+static LogicalResult checkSupported(func::FuncOp entry, const Signature &signature) {
+  for (const Parameter &parameter : llvm::concat<const Parameter>(signature.arguments, signature.results))
+    if ((parameter.type.element == KINA_I4 || parameter.type.element == KINA_U4) &&
+        llvm::is_contained(parameter.type.sizes, KINA_DYNAMIC))
+      return emitError(entry.getLoc()) << "a 4-bit argument or result must have static sizes";
+  return success();
+}
+
+static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature &signature) {
+  EntryCode code{&signature};
+  if (auto name = entry->getAttrOfType<FlatSymbolRefAttr>(kInitializerAttr)) {
+    auto initializer = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(entry, name);
+    for (Type type : initializer.getResultTypes()) {
+      code.constantOffsets.push_back(code.constantBytes);
+      code.constantBytes += llvm::alignTo(staticBytes(cast<RankedTensorType>(type)), kBufferAlignment);
+    }
+    code.initialize = emitHostFunction(library, initializer, code);
+  }
+  code.run = emitHostFunction(library, entry, code);
+  return code;
+}
+
+FailureOr<std::vector<std::string>> generateCode(ModuleOp module, ArrayRef<Signature> entries,
+                                                 const CpuTarget &target, const CodegenOptions &options) {
+  // An emitter that meets an op it cannot translate reports it and carries on.
+  bool hasFailed = false;
+  ScopedDiagnosticHandler noteErrors(module.getContext(), [&](Diagnostic &diagnostic) {
+    hasFailed |= diagnostic.getSeverity() == DiagnosticSeverity::Error;
+    return failure();
+  });
+
+  llvm::LLVMContext context;
+  llvm::Module code("kina", context);
+  configureModule(code, target);
+  Library library(code, target, options);
+  SmallVector<EntryCode> emitted;
+  for (const Signature &signature : entries) {
+    auto entry = module.lookupSymbol<func::FuncOp>(signature.name);
+    if (failed(checkSupported(entry, signature)))
+      return failure();
+    emitted.push_back(emitEntry(library, entry, signature));
+  }
+  if (hasFailed)
+    return failure();
+  library.describe(emitted);
+  if (llvm::verifyModule(code, &llvm::errs()))
+    llvm::report_fatal_error("the generated code is not valid");
+  return compileLibrary(library);
+}
+
+} // namespace kina::cpu

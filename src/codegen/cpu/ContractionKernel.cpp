@@ -1,0 +1,302 @@
+// A task keeps a block of the packed operand's panels in the second-level cache, and streams tiles
+// of the other operand's rows past it. Each row has its own address, so several row loops, and the
+// windows of a convolution, need no copy. Sums go to scratch memory, from where a plain vector loop
+// applies the epilogue: the tile stays small whatever is fused, and edges need no masks.
+
+#include "codegen/cpu/KernelScope.h"
+#include "core/Contraction.h"
+
+#include "llvm/Analysis/VectorUtils.h"
+#include "llvm/IR/IntrinsicsX86.h"
+
+#include <numeric>
+
+namespace kina::cpu {
+namespace {
+
+int64_t knob(const char *name, int64_t value) { return getenv(name) ? atoll(getenv(name)) : value; }
+
+/// Without this, the loop's own overhead sometimes costs a third of the speed.
+constexpr int64_t kUnroll = 4;
+/// What a dynamic size counts as when blocks are chosen.
+constexpr int64_t kTypicalSize = 512;
+constexpr int64_t kCacheLine = 64;
+
+struct Blocking {
+  RegisterTile tile;
+  int64_t panelsPerTask;
+  int64_t tilesPerTask;
+  /// Indices of the outermost reduction loop in one pass; 0 if one pass does them all.
+  int64_t depthPerPass;
+};
+
+class ContractionEmitter {
+public:
+  explicit ContractionEmitter(KernelScope &scope)
+      : scope(scope), b(scope.b), stage(scope.kernel.stages[0]), generic(stage.reduction),
+        contraction(*matchContraction(generic)), element(getElementTypeOrSelf(generic.getType(0))),
+        loopSizes(loopSizesOf(generic)), sizes(scope.sizes(loopSizes)), loops(sizes.size()),
+        columnLoop(resultLoops(generic)[stage.vectorDim]), rowLoops(contraction.freeLoops[0]),
+        batchLoops(contraction.batchLoops) {
+    llvm::append_range(batchLoops, contraction.freeLoops[1]);
+    llvm::erase(batchLoops, columnLoop);
+    blocking = chooseBlocking();
+    rowCount = b.product(sizesOf(rowLoops));
+  }
+
+  void run() {
+    Scope &host = scope.host;
+    auto [rows, columns] = blocking.tile;
+    SmallVector<Reg> extents = host.sizes(loopSizesFor(batchLoops));
+    extents.push_back(host.b.divideUp(host.size(loopSizes[columnLoop]), blockColumns()));
+    extents.push_back(host.b.divideUp(host.b.product(host.sizes(loopSizesFor(rowLoops))),
+                                      rows * blocking.tilesPerTask));
+    int64_t keptTiles = blocking.depthPerPass ? blocking.tilesPerTask : 1;
+    sums = scope.scratch(keptTiles * rows * blockColumns() * elementBytes(element));
+    scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
+      for (auto [loop, index] : llvm::zip(batchLoops, task))
+        loops[loop] = Index::of(index);
+      emitTask(task[batchLoops.size()], task.back());
+    });
+  }
+
+private:
+  Sizes loopSizesFor(ArrayRef<int64_t> some) const {
+    return llvm::map_to_vector<4>(some, [&](int64_t loop) { return loopSizes[loop]; });
+  }
+  SmallVector<Reg> sizesOf(ArrayRef<int64_t> some) const {
+    return llvm::map_to_vector(some, [&](int64_t loop) { return sizes[loop]; });
+  }
+  int64_t estimate(ArrayRef<int64_t> some) const { return estimateProduct(loopSizesFor(some), kTypicalSize); }
+  int64_t blockColumns() const { return blocking.panelsPerTask * blocking.tile.columns; }
+
+  /// The size, at most `limit`, of the fewest equal parts that cover `total`.
+  static int64_t evenPart(int64_t total, int64_t limit) {
+    return llvm::divideCeil(total, llvm::divideCeil(total, std::max<int64_t>(limit, 1)));
+  }
+
+  Blocking chooseBlocking() const {
+    const CpuTarget &target = b.target;
+    int64_t bytes = elementBytes(element), rows = estimate(rowLoops);
+    Blocking result{};
+    result.tile.columns = panelsOf(generic.getInputs()[1]).getWidth();
+    PanelsAttr rowPanels = panelsOf(generic.getInputs()[0]);
+    result.tile.rows = rowPanels && rowPanels.getWidth() > 1
+                           ? rowPanels.getWidth()
+                           : std::min(rows, target.mostTileRows(result.tile.columns, bytes));
+    int64_t tiles = llvm::divideCeil(rows, result.tile.rows);
+    int64_t panels = llvm::divideCeil(estimate(columnLoop), result.tile.columns);
+
+    // One pass saves storing partial sums, and serves while a panel leaves room in the cache.
+    ArrayRef<int64_t> reduction = contraction.reductionLoops;
+    int64_t depth = estimate(reduction), stepBytes = result.tile.columns * bytes;
+    int64_t blockBytes = target.l2Bytes / knob("L2DIV", 4);
+    constexpr int64_t kLongestSum = 8192;
+    int64_t deepest = tiles == 1 ? kLongestSum : knob("DEEP", target.l2Bytes / 2 / stepBytes);
+    bool isStatic = llvm::all_of(loopSizesFor(reduction), llvm::IsaPred<Attribute>);
+    if (depth > deepest || !isStatic) {
+      int64_t inner = estimate(reduction.drop_front());
+      int64_t wanted = std::max<int64_t>((tiles == 1 ? kLongestSum : knob("KC", 512)) / inner, 1);
+      result.depthPerPass = llvm::alignTo(isStatic ? evenPart(estimate(reduction.front()), wanted) : wanted,
+                                          reduction.size() == 1 ? kUnroll : 1);
+      depth = result.depthPerPass * inner;
+    }
+
+    // A single tile reads each panel once, so it gains nothing from a block of them.
+    constexpr int64_t kMostColumns = 256, kWantedTasks = 32, kMostKeptTiles = 24;
+    int64_t mostPanels = std::min(blockBytes / (depth * stepBytes), kMostColumns / result.tile.columns);
+    result.panelsPerTask = tiles == 1 ? 1 : evenPart(panels, mostPanels);
+    int64_t blocks = estimate(batchLoops) * llvm::divideCeil(panels, result.panelsPerTask);
+    int64_t mostTiles = tiles * blocks / kWantedTasks;
+    if (result.depthPerPass)
+      mostTiles = std::clamp<int64_t>(4 * mostTiles, 1, kMostKeptTiles);
+    result.tilesPerTask = evenPart(tiles, std::min<int64_t>(mostTiles, 32));
+    return result;
+  }
+
+  /// How many of `total` items part number `part` has.
+  Reg countInPart(Reg total, Reg part, int64_t perPart) {
+    std::optional<int64_t> known = knownValue(total);
+    if (known && *known % perPart == 0)
+      return b.size(perPart);
+    return b.minimum(b.CreateSub(total, b.multiply(part, b.size(perPart))), b.size(perPart));
+  }
+
+  void emitTask(Reg columnBlock, Reg rowBlock) {
+    auto [rows, columns] = blocking.tile;
+    Reg panelCount = countInPart(b.divideUp(sizes[columnLoop], columns), columnBlock, blocking.panelsPerTask);
+    Reg tileCount = countInPart(b.divideUp(rowCount, rows), rowBlock, blocking.tilesPerTask);
+    Reg passCount = b.size(1);
+    if (blocking.depthPerPass) {
+      // An empty reduction still takes a pass, for its epilogue.
+      passCount = b.divideUp(sizes[contraction.reductionLoops[0]], blocking.depthPerPass);
+      passCount = b.CreateSelect(b.CreateIsNull(passCount), b.size(1), passCount);
+    }
+    b.repeat(passCount, [&](Reg pass) {
+      b.repeat(tileCount, [&](Reg tile) {
+        Index firstRow = (Index::of(rowBlock) * blocking.tilesPerTask).plus(b, Index::of(tile)) * rows;
+        Index tileSums = blocking.depthPerPass ? Index::of(tile) * (rows * blockColumns()) : Index();
+        Reg height = b.size(rows);
+        if (knownValue(rowCount).value_or(1) % rows != 0 || !knownValue(rowCount))
+          height = b.minimum(b.CreateSub(rowCount, firstRow.value(b, 1)), height);
+
+        forEachTileHeight(height, [&](int64_t tileRows) {
+          SmallVector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
+          b.repeat(panelCount, [&](Reg panel) {
+            Index column = Index::of(panel) * columns;
+            loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column).consecutive(columns);
+            emitTile(rowPoints, pass, tileSums.plus(b, column));
+          });
+        });
+        b.branch(b.CreateICmpEQ(b.add(pass, b.size(1)), passCount),
+                 [&] { emitEpilogue(firstRow, height, columnBlock, tileSums); });
+      });
+    });
+  }
+
+  /// A static last tile gets code of its own height; a dynamic one repeats its last row.
+  void forEachTileHeight(Reg height, function_ref<void(int64_t)> body) {
+    int64_t rows = blocking.tile.rows, leftOver = knownValue(rowCount).value_or(0) % rows;
+    if (leftOver == 0)
+      return body(rows);
+    b.branch(b.CreateICmpEQ(height, b.size(rows)), [&] { body(rows); }, [&] { body(leftOver); });
+  }
+
+  /// The indices of the row loops for one row.
+  Indices rowPoint(const Index &row) {
+    if (rowLoops.size() == 1)
+      return {row};
+    return llvm::map_to_vector<4>(b.delinearize(row.value(b, 1), sizesOf(rowLoops)), Index::of);
+  }
+
+  SmallVector<Indices> rowsOfTile(const Index &firstRow, int64_t count) {
+    PanelsAttr panels = panelsOf(generic.getInputs()[0]);
+    bool mayOverrun = !knownValue(rowCount) && !(panels && panels.getWidth() > 1);
+    SmallVector<Indices> points;
+    for (int64_t i = 0; i < count; ++i) {
+      Index row = firstRow.plus(b, i);
+      if (mayOverrun && i > 0)
+        row = Index::of(b.minimum(row.value(b, 1), b.add(rowCount, b.size(-1))));
+      points.push_back(rowPoint(row));
+    }
+    return points;
+  }
+
+  void setRow(ArrayRef<Index> point) {
+    for (auto [loop, index] : llvm::zip_equal(rowLoops, point))
+      loops[loop] = index;
+  }
+
+  void emitTile(ArrayRef<Indices> rowPoints, Reg pass, const Index &firstSum) {
+    int64_t columns = blocking.tile.columns;
+    Reg zero = llvm::Constant::getNullValue(b.registerType(element, columns));
+    SmallVector<Variable> accumulators;
+    for (size_t row = 0; row < rowPoints.size(); ++row)
+      accumulators.push_back(b.variableHolding(zero));
+
+    forEachStep(contraction.reductionLoops, pass, [&] {
+      Reg packed = ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[1], loops)[0];
+      for (auto [point, accumulator] : llvm::zip_equal(rowPoints, accumulators)) {
+        setRow(point);
+        Reg scalar = ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[0], loops)[0];
+        b.set(accumulator, accumulate(b.get(accumulator), b.splat(scalar, columns), packed));
+      }
+    });
+
+    auto offsetOfRow = [&](int64_t row) { return firstSum.plus(b, row * blockColumns()).consecutive(columns); };
+    b.branch(b.CreateIsNotNull(pass), [&] {
+      for (auto [row, accumulator] : llvm::enumerate(accumulators)) {
+        Reg earlier = loadElements(b, sums, offsetOfRow(row), element, columns);
+        b.set(accumulator, add(b.get(accumulator), earlier));
+      }
+    });
+    for (auto [row, accumulator] : llvm::enumerate(accumulators))
+      storeElements(b, b.get(accumulator), sums, offsetOfRow(row), element, columns);
+  }
+
+  void forEachStep(ArrayRef<int64_t> rest, Reg pass, function_ref<void()> body) {
+    if (rest.empty())
+      return body();
+    int64_t loop = rest.front(), factor = rest.size() == 1 ? kUnroll : 1;
+    Chunk chunk;
+    if (blocking.depthPerPass && loop == contraction.reductionLoops.front())
+      chunk = {pass, blocking.depthPerPass / factor};
+    auto emit = [&] {
+      forEachUnrolled(b, sizes[loop], factor, chunk, [&](const Index &index) {
+        loops[loop] = index;
+        forEachStep(rest.drop_front(), pass, body);
+      });
+    };
+    emit();
+  }
+
+  Reg add(Reg left, Reg right) {
+    return isa<FloatType>(element) ? b.CreateFAdd(left, right) : b.CreateAdd(left, right);
+  }
+
+  Reg accumulate(Reg sum, Reg left, Reg right) {
+    if (isa<FloatType>(element))
+      return b.multiplyAdd(left, right, sum);
+    return b.CreateAdd(sum, contraction.isPaired ? multiplyPairs(left, right) : b.CreateMul(left, right));
+  }
+
+  Reg multiplyPairs(Reg left, Reg right) {
+    int64_t lanes = b.target.lanes(4);
+    llvm::Intrinsic::ID instruction = lanes == 16  ? llvm::Intrinsic::x86_avx512_pmaddw_d_512
+                                      : lanes == 8 ? llvm::Intrinsic::x86_avx2_pmadd_wd
+                                                   : llvm::Intrinsic::x86_sse2_pmadd_wd;
+    llvm::Type *halves = llvm::FixedVectorType::get(b.getInt16Ty(), 2 * lanes);
+    SmallVector<Reg> products;
+    for (int64_t first = 0; first < widthOf(left); first += lanes) {
+      Reg operands[] = {b.CreateBitCast(b.lanes(left, first, lanes), halves),
+                        b.CreateBitCast(b.lanes(right, first, lanes), halves)};
+      products.push_back(b.CreateIntrinsic(instruction, {}, operands));
+    }
+    return products.size() == 1 ? products[0] : llvm::concatenateVectors(b, products);
+  }
+
+  void emitEpilogue(const Index &firstRow, Reg height, Reg columnBlock, const Index &tileSums) {
+    int64_t width = std::gcd(blockColumns(), chooseWidth(b.target, stage, stage.pointCost));
+    Index blockStart = Index::of(columnBlock) * blockColumns();
+    b.repeat(height, [&](Reg row) {
+      setRow(rowPoint(firstRow.plus(b, Index::of(row))));
+      Index rowSums = tileSums.plus(b, Index::of(row) * blockColumns()).plus(b, blockStart * -1);
+      forEachVector(b, sizes[columnLoop], width, {columnBlock, blockColumns() / width},
+                    [&](const Index &column, int64_t lanes) {
+                      loops[columnLoop] = column.consecutive(lanes);
+                      finishVector(loadElements(b, sums, rowSums.plus(b, loops[columnLoop]), element, lanes), lanes);
+                    });
+    });
+  }
+
+  void finishVector(Reg sum, int64_t lanes) {
+    auto point = llvm::map_to_vector<4>(resultLoops(generic), [&](int64_t loop) { return loops[loop]; });
+    ElementEmitter elements(scope, lanes, &stage);
+    Reg start = elements.element(generic.getOutputs()[0], point);
+    auto *known = dyn_cast<llvm::Constant>(start);
+    if (!known || !known->isZeroValue())
+      sum = add(b.splat(start, lanes), sum);
+    elements.store(point, elements.storedValues(point, sum));
+  }
+
+  KernelScope &scope;
+  CodeBuilder &b;
+  const Stage &stage;
+  linalg::GenericOp generic;
+  Contraction contraction;
+  Type element;
+  Sizes loopSizes;
+  SmallVector<Reg> sizes;
+  Indices loops;
+  int64_t columnLoop;
+  SmallVector<int64_t> rowLoops, batchLoops;
+  Blocking blocking{};
+  Reg rowCount = nullptr;
+  Reg sums = nullptr;
+};
+
+} // namespace
+
+void emitContraction(KernelScope &scope) { ContractionEmitter(scope).run(); }
+
+} // namespace kina::cpu

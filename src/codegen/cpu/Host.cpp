@@ -1,0 +1,335 @@
+#include "codegen/cpu/Host.h"
+
+#include "codegen/cpu/Elements.h"
+#include "codegen/cpu/Launch.h"
+#include "codegen/cpu/Scalar.h"
+#include "kina/generated.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace kina::cpu {
+namespace {
+
+/// Reads as NaN, or as a wild integer.
+constexpr uint8_t kPoisonByte = 0xff;
+
+class HostEmitter : public Scope {
+public:
+  HostEmitter(Library &library, llvm::Function *code, const Plan &plan, const EntryCode &entry, bool isInitializer)
+      : Scope(code, library.target, plan), library(library), entry(entry), isInitializer(isInitializer),
+        arguments(code->getArg(1)), results(code->getArg(2)),
+        context(pointerAt(code->getArg(0), offsetof(kina_frame, context))),
+        arena(pointerAt(code->getArg(0), offsetof(kina_frame, arena))),
+        constants(pointerAt(code->getArg(0), offsetof(kina_frame, constants))),
+        launcher(library, *this, context, pointerAt(code->getArg(0), offsetof(kina_frame, scratch))) {}
+
+  void run(func::FuncOp function) {
+    for (auto [argument, parameter] : llvm::zip(function.getArguments(), entry.signature->arguments)) {
+      SmallVector<Reg> &sizes = dynamicSizes[argument];
+      for (auto [dim, size] : llvm::enumerate(parameter.type.sizes))
+        if (size == KINA_DYNAMIC)
+          sizes.push_back(b.CreateLoad(b.getInt64Ty(), sizeAddress(arguments, argument.getArgNumber(), dim)));
+    }
+    for (const Transfer &donation : plan.donations) {
+      Reg from = address(donation.from);
+      b.branch(b.CreateICmpNE(from, address(donation.to)), [&] { transfer(donation); });
+    }
+    emitSteps(plan.steps);
+    if (!isInitializer)
+      reportDynamicResults(function.front().getTerminator()->getOperands());
+    b.CreateRet(b.getInt32(KINA_OK));
+  }
+
+  Reg scalar(Value value) override { return scalars.at(value); }
+  bool isReadOnly(const Buffer * /*buffer*/) const override { return false; }
+
+  Reg address(const Buffer *buffer) override {
+    int64_t place = buffer->place, declared = entry.signature->arguments.size();
+    switch (buffer->kind) {
+    case Buffer::Kind::Argument:
+      return place < declared ? pointerAt(arguments, place * sizeof(kina_tensor))
+                              : b.advance(constants, b.size(entry.constantOffsets[place - declared]));
+    case Buffer::Kind::Result:
+      return isInitializer ? b.advance(constants, b.size(entry.constantOffsets[place]))
+                           : pointerAt(results, place * sizeof(kina_tensor));
+    case Buffer::Kind::Literal:
+      return library.literal(buffer->literal);
+    case Buffer::Kind::Arena:
+      return b.advance(arena, b.size(place));
+    default:
+      return b.get(pointerTo(buffer));
+    }
+  }
+
+private:
+  /// What a loop or branch passes on for one value: a scalar, or a tensor's dynamic sizes.
+  using Carried = SmallVector<Variable, 1>;
+
+  Reg pointerAt(Reg base, int64_t offset) { return b.CreateLoad(b.getPtrTy(), b.advance(base, b.size(offset))); }
+
+  Reg sizeAddress(Reg tensors, int64_t position, int64_t dim) {
+    Reg sizes = pointerAt(tensors, position * sizeof(kina_tensor) + offsetof(kina_tensor, sizes));
+    return b.advance(sizes, b.size(dim * sizeof(int64_t)));
+  }
+
+  Variable pointerTo(const Buffer *buffer) {
+    Variable &pointer = pointers[buffer];
+    if (!pointer)
+      pointer = b.variable(b.getPtrTy());
+    return pointer;
+  }
+
+  SmallVector<Reg> dynamicSizesOf(Value tensor) {
+    SmallVector<Reg> sizes;
+    for (int64_t dim = 0; dim < rankOf(tensor); ++dim)
+      if (tensorTypeOf(tensor).isDynamicDim(dim))
+        sizes.push_back(size(sizeOf(tensor, dim)));
+    return sizes;
+  }
+
+  void reportDynamicResults(ValueRange values) {
+    for (auto [position, value] : llvm::enumerate(values)) {
+      if (plan.results[position]->kind != Buffer::Kind::Slot)
+        continue;
+      Reg data = address(plan.results[position]);
+      b.CreateStore(data, b.advance(results, b.size(position * sizeof(kina_tensor))));
+      SmallVector<Reg> sizes = dynamicSizesOf(value);
+      const Reg *next = sizes.begin();
+      for (auto [dim, size] : llvm::enumerate(entry.signature->results[position].type.sizes))
+        b.CreateStore(size == KINA_DYNAMIC ? *next++ : b.size(size), sizeAddress(results, position, dim));
+    }
+  }
+
+  /// Negative if a size is, or if their product overflows.
+  Reg bytesOf(Value tensor) {
+    RankedTensorType type = tensorTypeOf(tensor);
+    if (type.hasStaticShape())
+      return b.size(staticBytes(type));
+    PanelsAttr panels = panelsOf(tensor);
+    Reg bytes = b.size(elementBytes(type.getElementType())), isBad = b.getFalse();
+    for (auto [dim, length] : llvm::enumerate(sizes(sizesOf(tensor)))) {
+      isBad = b.CreateOr(b.CreateIsNeg(length), isBad);
+      if (panels && panels.getDim() == int64_t(dim))
+        length = b.multiply(b.divideUp(length, panels.getWidth()), b.size(panels.getWidth()));
+      Reg product = b.CreateBinaryIntrinsic(llvm::Intrinsic::smul_with_overflow, bytes, length);
+      bytes = b.CreateExtractValue(product, 0);
+      isBad = b.CreateOr(b.CreateExtractValue(product, 1), isBad);
+    }
+    return b.CreateSelect(isBad, b.size(-1), bytes);
+  }
+
+  void transfer(const Transfer &transfer) {
+    Reg bytes = bytesOf(transfer.value);
+    if (transfer.to->kind == Buffer::Kind::Slot) {
+      Reg memory = b.callExternal("kina_rt_reserve", b.getPtrTy(), {context, b.size(transfer.to->place), bytes});
+      b.branch(b.CreateIsNull(memory), [&] { b.CreateRet(b.getInt32(KINA_OUT_OF_MEMORY)); });
+      b.set(pointerTo(transfer.to), memory);
+    }
+    if (transfer.from) {
+      Reg to = address(transfer.to);
+      launcher.copy(to, address(transfer.from), bytes, transfer.value.getLoc());
+    } else if (!library.options.reuseMemory) {
+      b.CreateMemSet(address(transfer.to), b.getInt8(kPoisonByte), bytes, llvm::Align(1));
+    }
+  }
+
+  void emitSteps(const std::vector<Step> &steps) {
+    for (const Step &step : steps) {
+      for (const Transfer &each : step.transfers)
+        transfer(each);
+      if (step.kernel) {
+        launcher.launch(*step.kernel);
+      } else if (!step.op->hasTrait<OpTrait::IsTerminator>() && !isa<tensor::EmptyOp>(step.op)) {
+        llvm::TypeSwitch<Operation *>(step.op)
+            .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto op) { emit(op, step.regions); })
+            .Case<tensor::DimOp, tensor::ExtractOp, tensor::InsertOp, tensor::FromElementsOp, AssertOp,
+                  CallRuntimeOp>([&](auto op) { emit(op); })
+            .Default([&](Operation *op) { emitScalar(op); });
+      }
+    }
+  }
+
+  void emitScalar(Operation *op) {
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return scalar(operand); });
+    for (auto [result, reg] : llvm::zip_equal(op->getResults(), emitScalarOp(b, op, operands)))
+      scalars[result] = reg;
+  }
+
+  Indices indicesOf(ValueRange values) {
+    return llvm::map_to_vector<4>(values, [&](Value value) { return Index::of(scalar(value)); });
+  }
+
+  void emit(tensor::DimOp op) {
+    unsigned position = tensorTypeOf(op.getSource()).getDynamicDimIndex(*op.getConstantIndex());
+    scalars[op] = dynamicSizes.at(op.getSource())[position];
+  }
+
+  void emit(tensor::ExtractOp op) {
+    Reg element = ElementEmitter(*this, 1).element(op.getTensor(), indicesOf(op.getIndices()));
+    scalars[op] = element;
+  }
+
+  void emit(tensor::InsertOp op) {
+    storeTensor(*this, scalar(op.getScalar()), op, indicesOf(op.getIndices()), 1);
+  }
+
+  void emit(tensor::FromElementsOp op) {
+    Reg base = address(plan.placeOf(op));
+    for (auto [position, element] : llvm::enumerate(op.getElements()))
+      storeElements(b, scalar(element), base, int64_t(position), element.getType(), 1);
+  }
+
+  Reg arrayOf(llvm::Type *type, ArrayRef<Reg> items) {
+    Variable array = b.variable(type, std::max<int64_t>(items.size(), 1));
+    for (auto [position, item] : llvm::enumerate(items))
+      b.CreateStore(item, b.CreateConstGEP1_64(type, array, position));
+    return array;
+  }
+
+  Reg integerArray(ValueRange values) {
+    return arrayOf(b.getInt64Ty(), llvm::map_to_vector(values, [&](Value value) { return scalar(value); }));
+  }
+
+  void emit(AssertOp op) {
+    b.branch(b.CreateNot(scalar(op.getCondition())), [&] {
+      std::string place = describeLocation(op.getLoc());
+      Reg message = library.text((place.empty() ? "" : place + ": ") + op.getMessage().str());
+      Reg operands[] = {context, message, integerArray(op.getValues()), b.size(op.getValues().size())};
+      b.CreateRet(b.callExternal("kina_rt_fail", b.getInt32Ty(), operands));
+      // A check that is known to fail still has code after it.
+      b.SetInsertPoint(b.newBlock());
+    });
+  }
+
+  void emit(CallRuntimeOp op) {
+    SmallVector<Reg> addresses;
+    for (Value input : op.getInputs())
+      addresses.push_back(address(plan.placeOf(input)));
+    for (Value result : op.getResults())
+      addresses.push_back(op.getLends() ? llvm::ConstantPointerNull::get(b.getPtrTy()) : address(plan.placeOf(result)));
+    Reg tensors = arrayOf(b.getPtrTy(), addresses);
+    Reg status = b.callExternal(op.getCallee(), b.getInt32Ty(),
+                                {context, library.text(op.getPayload()), integerArray(op.getIntegers()), tensors});
+    b.branch(b.CreateIsNotNull(status), [&] { b.CreateRet(status); });
+    if (op.getLends())
+      for (auto [i, result] : llvm::enumerate(op.getResults()))
+        b.set(pointerTo(plan.placeOf(result)), pointerAt(tensors, (op.getInputs().size() + i) * sizeof(void *)));
+  }
+
+  SmallVector<Carried> declare(TypeRange types) {
+    SmallVector<Carried> all;
+    for (Type type : types) {
+      Carried &carried = all.emplace_back();
+      auto tensor = dyn_cast<RankedTensorType>(type);
+      for (size_t i = 0; i < (tensor ? tensor.getNumDynamicDims() : 1); ++i)
+        carried.push_back(b.variable(tensor ? b.getInt64Ty() : b.registerType(type)));
+    }
+    return all;
+  }
+
+  void pass(ArrayRef<Carried> all, ValueRange values) {
+    for (auto [carried, value] : llvm::zip_equal(all, values))
+      for (auto [variable, reg] :
+           llvm::zip_equal(carried, isTensor(value) ? dynamicSizesOf(value) : SmallVector<Reg>{scalar(value)}))
+        b.set(variable, reg);
+  }
+
+  void receive(ArrayRef<Carried> all, ValueRange values) {
+    for (auto [carried, value] : llvm::zip_equal(all, values)) {
+      auto regs = llvm::map_to_vector(carried, [&](Variable variable) { return b.get(variable); });
+      if (isTensor(value))
+        dynamicSizes[value] = regs;
+      else
+        scalars[value] = regs[0];
+    }
+  }
+
+  void emitLoop(function_ref<Reg()> test, function_ref<void()> body) {
+    llvm::BasicBlock *head = b.newBlock();
+    b.CreateBr(head);
+    b.SetInsertPoint(head);
+    b.branch(b.CreateFreeze(test()), [&] {
+      body();
+      b.CreateBr(head);
+    });
+  }
+
+  void emit(scf::ForOp loop, ArrayRef<std::vector<Step>> regions) {
+    SmallVector<Carried> carried = declare(loop.getResultTypes());
+    pass(carried, loop.getInitArgs());
+    Variable counter = b.variableHolding(scalar(loop.getLowerBound()));
+    auto predicate = loop.getUnsignedCmp() ? llvm::CmpInst::ICMP_ULT : llvm::CmpInst::ICMP_SLT;
+    Reg end = scalar(loop.getUpperBound());
+    emitLoop([&] { return b.CreateICmp(predicate, b.get(counter), end); },
+             [&] {
+               Reg index = scalars[loop.getInductionVar()] = b.get(counter);
+               receive(carried, loop.getRegionIterArgs());
+               emitSteps(regions[0]);
+               pass(carried, loop.getYieldedValues());
+               // A counter that would wrap round ends the loop.
+               Reg step = scalar(loop.getStep());
+               auto saturating = loop.getUnsignedCmp() ? llvm::Intrinsic::uadd_sat : llvm::Intrinsic::sadd_sat;
+               b.set(counter, knownValue(step) == 1 ? b.CreateAdd(index, step)
+                                                    : b.CreateBinaryIntrinsic(saturating, index, step));
+             });
+    receive(carried, loop.getResults());
+  }
+
+  void emit(scf::WhileOp loop, ArrayRef<std::vector<Step>> regions) {
+    SmallVector<Carried> carried = declare(loop.getResultTypes());
+    pass(carried, loop.getInits());
+    emitLoop(
+        [&] {
+          receive(carried, loop.getBeforeArguments());
+          emitSteps(regions[0]);
+          return scalar(loop.getConditionOp().getCondition());
+        },
+        [&] {
+          receive(carried, loop.getAfterArguments());
+          emitSteps(regions[1]);
+          pass(carried, loop.getYieldedValues());
+        });
+    receive(carried, loop.getResults());
+  }
+
+  void emit(scf::IfOp branch, ArrayRef<std::vector<Step>> regions) {
+    SmallVector<Carried> carried = declare(branch.getResultTypes());
+    auto emitRegion = [&](const std::vector<Step> &steps) {
+      emitSteps(steps);
+      if (!steps.empty())
+        pass(carried, steps.back().op->getOperands());
+    };
+    b.branch(scalar(branch.getCondition()), [&] { emitRegion(regions[0]); }, [&] { emitRegion(regions[1]); });
+    receive(carried, branch.getResults());
+  }
+
+  Library &library;
+  const EntryCode &entry;
+  bool isInitializer;
+  Reg arguments, results, context, arena, constants;
+  Launcher launcher;
+  DenseMap<Value, Reg> scalars;
+  /// Of arguments and of what loops and branches pass on.
+  DenseMap<Value, SmallVector<Reg>> dynamicSizes;
+  /// For buffers whose address is known only at run time.
+  DenseMap<const Buffer *, Variable> pointers;
+};
+
+} // namespace
+
+llvm::Function *emitHostFunction(Library &library, func::FuncOp function, const EntryCode &entry) {
+  llvm::IRBuilder<> b(library.module.getContext());
+  auto *type = llvm::FunctionType::get(b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy(), b.getPtrTy()}, false);
+  llvm::Function *code = llvm::Function::Create(type, llvm::Function::InternalLinkage,
+                                                "kina.host." + function.getName(), library.module);
+  Plan plan = makePlan(function, library.options.reuseMemory);
+  library.arenaBytes = std::max(library.arenaBytes, plan.arenaBytes);
+  library.slotCount = std::max(library.slotCount, plan.slotCount);
+  HostEmitter(library, code, plan, entry, /*isInitializer=*/function.isPrivate()).run(function);
+  // Straight-line code runs once a call, and LLVM's scheduler is slow on its one long block.
+  if (!function.walk([](LoopLikeOpInterface) { return WalkResult::interrupt(); }).wasInterrupted())
+    code->addFnAttr(llvm::Attribute::OptimizeNone);
+  return code;
+}
+
+} // namespace kina::cpu

@@ -1,0 +1,11 @@
+// The function that a call runs: scalar work, loops and branches, and the launches of kernels.
+#pragma once
+
+#include "codegen/cpu/Library.h"
+
+namespace kina::cpu {
+
+/// Plans `function`, which is the entry or its initialiser, and emits it as a `kina_function`.
+llvm::Function *emitHostFunction(Library &library, func::FuncOp function, const EntryCode &entry);
+
+} // namespace kina::cpu

@@ -1,0 +1,76 @@
+#include "codegen/cpu/KernelScope.h"
+
+#include "llvm/IR/Module.h"
+
+namespace kina::cpu {
+namespace {
+enum KernelArgument { Captures, Begin, End, Scratch };
+} // namespace
+
+llvm::FunctionType *kernelType(llvm::LLVMContext &context) {
+  llvm::Type *pointer = llvm::PointerType::getUnqual(context), *size = llvm::Type::getInt64Ty(context);
+  return llvm::FunctionType::get(llvm::Type::getVoidTy(context), {pointer, size, size, pointer}, false);
+}
+
+KernelScope::KernelScope(llvm::Function *function, Scope &host, const Kernel &kernel)
+    : Scope(function, host.b.target, host.plan), host(host), kernel(kernel), function(function) {
+  for (const Stage &stage : kernel.stages)
+    for (const Member &store : stage.stores)
+      written.insert(plan.placeOf(store.value));
+}
+
+Reg KernelScope::capture(Reg hostValue) {
+  if (isa<llvm::Constant>(hostValue) && !hostValue->getType()->isPointerTy())
+    return hostValue;
+  Reg &loaded = captured[hostValue];
+  if (!loaded) {
+    llvm::IRBuilder<> entry(b.entryEnd());
+    loaded = entry.CreateLoad(hostValue->getType(),
+                              entry.CreatePtrAdd(function->getArg(Captures), b.size(captureBytes)));
+    captures.emplace_back(hostValue, captureBytes);
+    captureBytes += llvm::alignTo(b.module().getDataLayout().getTypeAllocSize(hostValue->getType()), 8);
+  }
+  return loaded;
+}
+
+Reg KernelScope::scratch(int64_t bytes) {
+  scratchBytes = std::max(scratchBytes, bytes);
+  return function->getArg(Scratch);
+}
+
+Reg KernelScope::address(const Buffer *buffer) {
+  if (Reg known = addresses.lookup(buffer))
+    return known;
+  if (buffer->kind != Buffer::Kind::Row)
+    return addresses[buffer] = capture(host.address(buffer));
+  // A row of one element becomes a register, which later stages need not load again.
+  for (const Stage &stage : kernel.stages) {
+    for (const Member &store : stage.stores) {
+      Type element = getElementTypeOrSelf(store.value);
+      if (plan.placeOf(store.value) == buffer && rankOf(store.value) == kernel.sharedRank &&
+          (element.isF32() || element.isF64()))
+        return addresses[buffer] = b.variable(b.registerType(element));
+    }
+  }
+  Reg base = scratch(buffer->place + buffer->bytes);
+  return addresses[buffer] = llvm::IRBuilder<>(b.entryEnd()).CreatePtrAdd(base, b.size(buffer->place));
+}
+
+void KernelScope::forEachTask(ArrayRef<Reg> hostExtents, function_ref<void(ArrayRef<Reg>)> body) {
+  taskCount = host.b.product(hostExtents);
+  auto extents = llvm::map_to_vector(hostExtents, [&](Reg extent) { return capture(extent); });
+  Reg begin = function->getArg(Begin);
+  Reg count = knownValue(taskCount) == 1 ? taskCount : b.CreateSub(function->getArg(End), begin);
+  b.repeat(count, [&](Reg task) { body(b.delinearize(b.add(begin, task), extents)); });
+}
+
+int64_t chooseWidth(const CpuTarget &target, const Stage &stage, int64_t cost) {
+  int64_t bytes = 4;
+  for (const Member &member : stage.members)
+    bytes = std::max(bytes, elementBytes(getElementTypeOrSelf(member.value)));
+  // Several vectors at once hide latency, until the body is long enough to do that by itself.
+  constexpr int64_t kShortBody = 12, kMediumBody = 80;
+  return target.lanes(bytes) * (cost <= kShortBody ? 4 : cost <= kMediumBody ? 2 : 1);
+}
+
+} // namespace kina::cpu

@@ -1,0 +1,56 @@
+// A kernel's function, and what its emitters share.
+#pragma once
+
+#include "codegen/cpu/Elements.h"
+#include "codegen/cpu/Loops.h"
+
+namespace kina::cpu {
+
+/// Generates a `kina_kernel`. Whatever it asks of the host is passed in its captures, so kernels
+/// that differ only in their buffers and scalars come out identical.
+class KernelScope : public Scope {
+public:
+  KernelScope(llvm::Function *function, Scope &host, const Kernel &kernel);
+
+  Reg scalar(Value value) override { return capture(host.scalar(value)); }
+  Reg address(const Buffer *buffer) override;
+  bool isReadOnly(const Buffer *buffer) const override { return !written.contains(buffer); }
+  int32_t sharedRank() const override { return kernel.sharedRank; }
+
+  Reg capture(Reg hostValue);
+  /// The start of `bytes` of the thread's scratch memory.
+  Reg scratch(int64_t bytes);
+
+  /// Makes each point of a box a task. The extents are values of the host.
+  void forEachTask(ArrayRef<Reg> hostExtents, function_ref<void(ArrayRef<Reg>)> body);
+
+  Scope &host;
+  const Kernel &kernel;
+  /// Host values, each with its offset in the captures.
+  SmallVector<std::pair<Reg, int64_t>> captures;
+  int64_t captureBytes = 0;
+  int64_t scratchBytes = 0;
+  /// A value of the host.
+  Reg taskCount = nullptr;
+
+private:
+  llvm::Function *function;
+  DenseMap<Reg, Reg> captured;
+  DenseMap<const Buffer *, Reg> addresses;
+  DenseSet<const Buffer *> written;
+};
+
+llvm::FunctionType *kernelType(llvm::LLVMContext &context);
+
+/// Maps, reductions and row programs.
+void emitLoopKernel(KernelScope &scope);
+void emitBlockedMap(KernelScope &scope);
+void emitContraction(KernelScope &scope);
+
+/// The results of a stage's reduction at `point`, where `width` lanes run along its vectorDim.
+SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point, int64_t width);
+
+/// How many lanes to compute at once, for a body of `cost` scalar ops on the stage's types.
+int64_t chooseWidth(const CpuTarget &target, const Stage &stage, int64_t cost);
+
+} // namespace kina::cpu

@@ -1,0 +1,65 @@
+// The LLVM module of one library, and what its functions share.
+#pragma once
+
+#include "codegen/cpu/Codegen.h"
+#include "codegen/cpu/Scope.h"
+
+#include "llvm/IR/Module.h"
+
+namespace kina::cpu {
+
+struct KernelProfile {
+  std::string description;
+  std::string location;
+  int64_t flops = 0;
+  int64_t bytes = 0;
+};
+
+struct EntryCode {
+  const Signature *signature;
+  llvm::Function *initialize = nullptr;
+  llvm::Function *run = nullptr;
+  /// Where each result of the initialiser lies among the entry's constants.
+  SmallVector<int64_t> constantOffsets;
+  int64_t constantBytes = 0;
+};
+
+class Library {
+public:
+  Library(llvm::Module &module, const CpuTarget &target, const CodegenOptions &options)
+      : module(module), target(target), options(options) {}
+
+  llvm::Function *newKernel(StringRef name);
+  /// Gives an identical earlier kernel, and erases this one, if there is such a kernel.
+  llvm::Function *finishKernel(llvm::Function *kernel);
+  /// Copies in parts of `kCopyPartBytes`; its captures are the target, the source and the length.
+  llvm::Function *copyKernel();
+  static constexpr int64_t kCopyPartBytes = 32 << 10;
+
+  llvm::Constant *literal(DenseElementsAttr data);
+  llvm::Constant *text(StringRef characters);
+  llvm::Constant *global(llvm::Constant *value);
+
+  /// Defines `kina_rt_program`.
+  void describe(ArrayRef<EntryCode> entries);
+
+  llvm::Module &module;
+  const CpuTarget &target;
+  const CodegenOptions &options;
+  SmallVector<llvm::Function *> kernels;
+  std::vector<KernelProfile> profiles;
+  int64_t slotCount = 0, arenaBytes = 0, scratchBytes = 0;
+
+private:
+  llvm::Constant *describe(ArrayRef<Parameter> parameters);
+  llvm::Constant *array(ArrayRef<llvm::Constant *> items);
+
+  std::map<uint64_t, SmallVector<llvm::Function *, 1>> kernelsByHash;
+  DenseMap<Attribute, llvm::Constant *> literals;
+  llvm::Function *copier = nullptr;
+};
+
+/// `file:line:column`, or nothing if the location has none.
+std::string describeLocation(Location location);
+
+} // namespace kina::cpu

@@ -1,0 +1,124 @@
+#include "codegen/cpu/Memory.h"
+
+#include "llvm/Analysis/VectorUtils.h"
+
+namespace kina::cpu {
+
+Index offsetOf(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
+  CodeBuilder &b = scope.b;
+  PanelsAttr panels = panelsOf(tensor);
+  int64_t first = scope.plan.placeOf(tensor)->kind == Buffer::Kind::Row ? scope.sharedRank() : 0;
+  Index offset;
+  Reg stride = b.size(panels ? panels.getWidth() : 1);
+  for (int64_t dim = int64_t(indices.size()) - 1; dim >= first; --dim) {
+    Index index = indices[dim];
+    int64_t divisor = panels && panels.getDim() == dim ? panels.getWidth() : 1;
+    auto [panel, withinPanel] = index.divide(b, divisor, width);
+    offset = offset.plus(b, withinPanel).plus(b, panel.times(b, stride, width));
+    if (dim > first)
+      stride = b.multiply(stride, b.divideUp(scope.size(sizeOf(tensor, dim)), divisor));
+  }
+  return offset;
+}
+
+/// Integers narrower than their bytes are stored zero-extended.
+static llvm::Type *memoryType(CodeBuilder &b, Type element, int64_t width) {
+  if (isa<IntegerType>(element))
+    element = IntegerType::get(element.getContext(), 8 * elementBytes(element));
+  return b.registerType(element, width);
+}
+
+Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, int64_t width,
+                 bool isReadOnly) {
+  if (auto complex = dyn_cast<ComplexType>(element)) {
+    auto part = [&](int64_t which) {
+      return loadElements(b, base, (offset * 2).plus(b, which), complex.getElementType(), width, isReadOnly);
+    };
+    Reg real = part(0);
+    return b.makeComplex(real, part(1));
+  }
+  int64_t bytes = elementBytes(element);
+  auto load = [&](int64_t firstLane, int64_t count) -> Reg {
+    Reg address = offset.lane(b, firstLane).addressIn(b, base, bytes);
+    llvm::LoadInst *loaded = b.CreateAlignedLoad(memoryType(b, element, count), address, llvm::Align(bytes));
+    if (isReadOnly)
+      loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(b.getContext(), {}));
+    return loaded;
+  };
+
+  Reg value = nullptr;
+  std::optional<int64_t> stride = offset.stride();
+  if (offset.isUniform()) {
+    value = load(0, 1);
+  } else if (stride == 1) {
+    value = load(0, width);
+  } else if (stride == -1) {
+    value = b.CreateVectorReverse(load(width - 1, width));
+  } else if (stride == 2) {
+    // The second load starts one element early, so that it ends at the last element wanted.
+    SmallVector<int> mask;
+    for (int64_t lane = 0; lane < width; ++lane)
+      mask.push_back(2 * lane + (2 * lane >= width));
+    Reg low = load(0, width);
+    Reg high = b.CreateAlignedLoad(low->getType(), offset.lane(b, 0).plus(b, width - 1).addressIn(b, base, bytes),
+                                   llvm::Align(bytes));
+    value = b.CreateShuffleVector(low, high, mask);
+  } else {
+    value = llvm::PoisonValue::get(memoryType(b, element, width));
+    for (int64_t lane = 0; lane < width; ++lane)
+      value = b.CreateInsertElement(value, load(lane, 1), lane);
+  }
+  if (element.isInteger(1))
+    return b.CreateIsNotNull(value);
+  return isa<IntegerType>(element) ? b.CreateTrunc(value, b.registerType(element, widthOf(value))) : value;
+}
+
+void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Type element,
+                   int64_t width) {
+  value = b.splat(value, width);
+  if (auto complex = dyn_cast<ComplexType>(element)) {
+    Reg real = b.CreateExtractValue(value, 0), imaginary = b.CreateExtractValue(value, 1);
+    Type part = complex.getElementType();
+    if (width > 1 && offset.stride() == 1) {
+      Reg both = b.CreateShuffleVector(real, imaginary, llvm::createInterleaveMask(width, 2));
+      return storeElements(b, both, base, (offset.lane(b, 0) * 2).consecutive(2), part, 2 * width);
+    }
+    storeElements(b, real, base, offset * 2, part, width);
+    return storeElements(b, imaginary, base, (offset * 2).plus(b, 1), part, width);
+  }
+  int64_t bytes = elementBytes(element);
+  if (isa<IntegerType>(element))
+    value = b.CreateZExt(value, memoryType(b, element, width));
+  int64_t count = offset.stride() == 1 ? width : 1;
+  for (int64_t lane = 0; lane < width; lane += count) {
+    Reg address = offset.lane(b, lane).addressIn(b, base, bytes);
+    b.CreateAlignedStore(b.lanes(value, lane, count), address, llvm::Align(bytes));
+  }
+}
+
+Reg loadTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
+  const Buffer *buffer = scope.plan.placeOf(tensor);
+  Reg base = scope.address(buffer);
+  return loadElements(scope.b, base, offsetOf(scope, tensor, indices, width), getElementTypeOrSelf(tensor),
+                      width, scope.isReadOnly(buffer));
+}
+
+void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices, int64_t width) {
+  Reg base = scope.address(scope.plan.placeOf(tensor));
+  storeElements(scope.b, value, base, offsetOf(scope, tensor, indices, width), getElementTypeOrSelf(tensor), width);
+}
+
+Indices indicesInWhole(Scope &scope, OffsetSizeAndStrideOpInterface slice, ArrayRef<Index> indices,
+                       int64_t width) {
+  Indices whole;
+  const Index *next = indices.begin();
+  for (auto [offset, size, stride] :
+       llvm::zip_equal(slice.getMixedOffsets(), slice.getStaticSizes(), slice.getMixedStrides())) {
+    whole.push_back(Index::of(scope.size(offset)));
+    if (size != 1)
+      whole.back() = whole.back().plus(scope.b, (next++)->times(scope.b, scope.size(stride), width));
+  }
+  return whole;
+}
+
+} // namespace kina::cpu

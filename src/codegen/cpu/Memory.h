@@ -1,0 +1,24 @@
+// Loads and stores of tensor elements.
+#pragma once
+
+#include "codegen/cpu/Index.h"
+#include "codegen/cpu/Scope.h"
+
+namespace kina::cpu {
+
+/// An element's distance, in elements, from the start of a stored tensor's buffer.
+Index offsetOf(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width);
+
+Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, int64_t width,
+                 bool isReadOnly = false);
+void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Type element,
+                   int64_t width);
+
+Reg loadTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width);
+void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices, int64_t width);
+
+/// Where `indices` of a slice lie in the whole tensor.
+Indices indicesInWhole(Scope &scope, OffsetSizeAndStrideOpInterface slice, ArrayRef<Index> indices,
+                       int64_t width);
+
+} // namespace kina::cpu

@@ -1,0 +1,186 @@
+// A reduction at one point of its stage, with lanes across its results (columns) or along one of
+// its own loops (rows). At one lane, the column form is the plain loop nest that takes any body.
+
+#include "codegen/cpu/KernelScope.h"
+#include "codegen/cpu/Scalar.h"
+
+namespace kina::cpu {
+namespace {
+
+/// An f32 accumulator takes at most this many terms before it is emptied into an f64 total.
+constexpr int64_t kLongestF32Sum = 1024;
+/// Scalar ops up to which all the steps of a column reduction are written out, as for a window.
+constexpr int64_t kMostUnrolledOps = 96;
+
+class ReductionEmitter {
+public:
+  ReductionEmitter(Scope &scope, const Stage &stage, ArrayRef<Index> point, int64_t width)
+      : scope(scope), b(scope.b), stage(stage), generic(stage.reduction), width(width),
+        loopSizes(loopSizesOf(generic)), sizes(scope.sizes(loopSizes)), loops(sizes.size()),
+        outerLoops(reductionLoops(generic)) {
+    for (auto [loop, index] : llvm::zip_equal(resultLoops(generic), point))
+      loops[loop] = index;
+    ElementEmitter elements(scope, width);
+    for (auto [init, member] : llvm::zip(generic.getOutputs(), stage.members))
+      starts.push_back(b.splat(elements.element(init, indicesAt(member.access, point)), width));
+    stepCount = estimateProduct(llvm::map_to_vector(outerLoops, [&](int64_t loop) { return loopSizes[loop]; }),
+                                /*guess=*/1 << 20);
+    innerLoop = isRow() ? stage.vectorLoop : outerLoops.back();
+    llvm::erase(outerLoops, innerLoop);
+    lanesAlongLoop = isRow() ? chooseWidth(b.target, stage, stage.stepCost) : 1;
+  }
+
+  SmallVector<Reg> run() {
+    if (needsWideTotal())
+      return sumInBlocks();
+    startPartials(/*fromInit=*/!isRow());
+    if (!isRow() && stepCount * stage.stepCost <= kMostUnrolledOps) {
+      outerLoops.push_back(innerLoop);
+      unroll(outerLoops);
+    } else {
+      forEachPoint(b, outerLoops, sizes, loops, [&] { runInnerLoop({}); });
+    }
+    SmallVector<Reg> results = finishPartials();
+    if (isRow())
+      for (auto [i, result] : llvm::enumerate(results))
+        result = combine(i, starts[i], result);
+    return results;
+  }
+
+private:
+  /// Accumulators, one for each result, for the steps of one width.
+  struct Partial {
+    int64_t width;
+    SmallVector<Variable> accumulators;
+  };
+
+  bool isRow() const { return stage.kind == Stage::Kind::RowReduction; }
+
+  bool needsWideTotal() const {
+    return stepCount / lanesAlongLoop > kLongestF32Sum &&
+           llvm::all_of(llvm::seq<unsigned>(starts.size()), [&](unsigned i) {
+             return isa_and_nonnull<arith::AddFOp>(combinerOf(generic, i)) &&
+                    starts[i]->getType()->getScalarType()->isFloatTy();
+           });
+  }
+
+  SmallVector<Reg> sumInBlocks() {
+    llvm::Type *floats = starts[0]->getType(), *doubles = floats->getWithNewType(b.getDoubleTy());
+    auto totals = llvm::map_to_vector(starts, [&](Reg start) { return b.variableHolding(b.CreateFPExt(start, doubles)); });
+    forEachPoint(b, outerLoops, sizes, loops, [&] {
+      b.repeat(b.divideUp(sizes[innerLoop], kLongestF32Sum * lanesAlongLoop), [&](Reg block) {
+        startPartials(/*fromInit=*/false);
+        runInnerLoop({block, kLongestF32Sum});
+        for (auto [total, sum] : llvm::zip_equal(totals, finishPartials())) {
+          Reg wide = b.CreateFPExt(sum, doubles);
+          b.set(total, b.CreateFAdd(b.get(total), wide));
+        }
+      });
+    });
+    return llvm::map_to_vector(totals, [&](Variable total) { return b.CreateFPTrunc(b.get(total), floats); });
+  }
+
+  /// A value that changes no result when combined into it.
+  Reg identityOf(unsigned result) {
+    Operation *combiner = combinerOf(generic, result);
+    // The start serves where repeating it does no harm; not every float type has an infinity.
+    if (isa<arith::MaximumFOp, arith::MinimumFOp>(combiner))
+      return starts[result];
+    Type type = combiner->getResult(0).getType();
+    if (isa<arith::AddFOp>(combiner))
+      return b.constant(FloatAttr::get(type, -0.0), type);
+    return isa<arith::AddIOp, arith::XOrIOp, arith::MulIOp, arith::MulFOp>(combiner)
+               ? b.constant(*arith::getNeutralElement(combiner), type)
+               : starts[result];
+  }
+
+  void startPartials(bool fromInit) {
+    partials.clear();
+    for (int64_t each : isRow() ? vectorWidths(b, sizes[innerLoop], lanesAlongLoop) : SmallVector<int64_t, 3>{width}) {
+      Partial &partial = partials.emplace_back(Partial{each, {}});
+      for (unsigned i = 0; i < starts.size(); ++i)
+        partial.accumulators.push_back(b.variableHolding(b.splat(fromInit ? starts[i] : identityOf(i), each)));
+    }
+  }
+
+  void runInnerLoop(Chunk chunk) {
+    forEachVector(b, sizes[innerLoop], lanesAlongLoop, chunk, [&](const Index &first, int64_t lanes) {
+      loops[innerLoop] = first.consecutive(lanes);
+      step(*llvm::find_if(partials, [&](const Partial &partial) { return !isRow() || partial.width == lanes; }));
+    });
+  }
+
+  void unroll(ArrayRef<int64_t> rest) {
+    if (rest.empty())
+      return step(partials[0]);
+    for (int64_t index = 0; index < *knownValue(sizes[rest.front()]); ++index) {
+      loops[rest.front()] = index;
+      unroll(rest.drop_front());
+    }
+  }
+
+  void step(const Partial &partial) {
+    auto old = llvm::map_to_vector(partial.accumulators, [&](Variable each) { return b.get(each); });
+    SmallVector<Reg> next = ElementEmitter(scope, partial.width)
+                                .bodyValues(generic, generic.getBody()->getTerminator()->getOperands(), loops, old);
+    for (auto [accumulator, value] : llvm::zip_equal(partial.accumulators, next))
+      b.set(accumulator, b.splat(value, partial.width));
+  }
+
+  Reg combine(unsigned result, Reg left, Reg right) {
+    return emitScalarOp(b, combinerOf(generic, result), {left, right})[0];
+  }
+
+  /// Combines lanes until `wanted` are left.
+  Reg fold(unsigned result, Reg vector, int64_t wanted) {
+    int64_t lanes = widthOf(vector), padded = llvm::PowerOf2Ceil(lanes);
+    if (padded != lanes) {
+      SmallVector<int> mask;
+      for (int64_t lane = 0; lane < padded; ++lane)
+        mask.push_back(std::min(lane, lanes));
+      vector = b.CreateShuffleVector(vector, b.splat(identityOf(result), lanes), mask);
+    }
+    for (; padded > wanted; padded /= 2) {
+      Reg low = b.lanes(vector, 0, padded / 2);
+      vector = combine(result, low, b.lanes(vector, padded / 2, padded / 2));
+    }
+    return vector;
+  }
+
+  SmallVector<Reg> finishPartials() {
+    SmallVector<Reg> results;
+    for (unsigned i = 0; i < starts.size(); ++i) {
+      Reg value = partials.empty() ? identityOf(i) : b.get(partials[0].accumulators[i]);
+      for (size_t next = 1; next < partials.size(); ++next) {
+        int64_t lanes = llvm::PowerOf2Ceil(partials[next].width);
+        value = fold(i, value, lanes);
+        value = combine(i, value, fold(i, b.get(partials[next].accumulators[i]), lanes));
+      }
+      results.push_back(isRow() ? fold(i, value, 1) : value);
+    }
+    return results;
+  }
+
+  Scope &scope;
+  CodeBuilder &b;
+  const Stage &stage;
+  linalg::GenericOp generic;
+  int64_t width;
+  Sizes loopSizes;
+  SmallVector<Reg> sizes;
+  Indices loops;
+  SmallVector<int64_t> outerLoops;
+  int64_t innerLoop;
+  int64_t lanesAlongLoop;
+  int64_t stepCount;
+  SmallVector<Reg> starts;
+  SmallVector<Partial, 3> partials;
+};
+
+} // namespace
+
+SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point, int64_t width) {
+  return ReductionEmitter(scope, stage, point, width).run();
+}
+
+} // namespace kina::cpu

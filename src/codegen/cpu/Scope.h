@@ -1,0 +1,35 @@
+#pragma once
+
+#include "codegen/cpu/CodeBuilder.h"
+#include "plan/Plan.h"
+
+namespace kina::cpu {
+
+/// A function being generated, and how it reaches what the host has computed.
+class Scope {
+public:
+  Scope(llvm::Function *function, const CpuTarget &target, const Plan &plan)
+      : b(function, target), plan(plan) {}
+  virtual ~Scope() = default;
+
+  /// A scalar that is defined outside any generic.
+  virtual Reg scalar(Value value) = 0;
+  virtual Reg address(const Buffer *buffer) = 0;
+  /// Whether the buffer stays unchanged for as long as this function runs.
+  virtual bool isReadOnly(const Buffer *buffer) const = 0;
+  /// How many leading dimensions a row buffer leaves out.
+  virtual int32_t sharedRank() const { return 0; }
+
+  Reg size(OpFoldResult size) {
+    auto dynamic = dyn_cast<Value>(size);
+    return dynamic ? scalar(dynamic) : b.size(*getConstantIntValue(size));
+  }
+  SmallVector<Reg> sizes(ArrayRef<OpFoldResult> sizes) {
+    return llvm::map_to_vector(sizes, [&](OpFoldResult each) { return size(each); });
+  }
+
+  CodeBuilder b;
+  const Plan &plan;
+};
+
+} // namespace kina::cpu
