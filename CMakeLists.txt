@@ -19,6 +19,9 @@ add_subdirectory(src/optimize/expand)
 add_subdirectory(src/autodiff)
 
 add_subdirectory(src/target)
+add_subdirectory(src/optimize)
+add_subdirectory(src/plan)
+add_subdirectory(src/codegen/cpu)
 
 # These use all of the above, and stay last.
 add_subdirectory(src/driver)

@@ -1,5 +1,5 @@
 #include "cli/Commands.h"
-#include "optimize/expand/Expand.h"
+#include "plan/Plan.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
@@ -24,7 +24,7 @@ int opt(int argc, char **argv) {
                        createLinalgInlineScalarOperandsPass, createLinalgSpecializeGenericOpsPass})
     registerPass(create);
   registerAllPasses();
-  registerPass(createExpandStructuredOpsPass);
+  registerPlanPasses();
   DialectRegistry registry;
   registerAllDialects(registry);
   return asMainReturnCode(MlirOptMain(argc, argv, "kina opt\n", registry));

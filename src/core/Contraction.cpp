@@ -5,8 +5,7 @@
 namespace kina {
 
 static Value skipCasts(Value value, Block *body) {
-  while (value.getParentBlock() == body &&
-         isa_and_nonnull<CastOpInterface>(value.getDefiningOp()))
+  while (value.getParentBlock() == body && isa_and_nonnull<CastOpInterface>(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
   return value;
 }
@@ -38,12 +37,13 @@ std::optional<Contraction> matchContraction(linalg::GenericOp generic) {
   if (!factors)
     return std::nullopt;
 
-  Contraction contraction{generic, *factors, {}, {}, reductionLoops(generic),
-                          generic->hasAttr(kPairedAttr)};
+  Contraction contraction{
+      generic, *factors, {}, {}, reductionLoops(generic), generic->hasAttr(kPairedAttr)};
   SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
   for (int64_t loop : resultLoops(generic)) {
     bool inFirst = maps[0].isFunctionOfDim(loop), inSecond = maps[1].isFunctionOfDim(loop);
-    (inFirst == inSecond ? contraction.batchLoops : contraction.freeLoops[inSecond]).push_back(loop);
+    (inFirst == inSecond ? contraction.batchLoops : contraction.freeLoops[inSecond])
+        .push_back(loop);
   }
   return contraction;
 }

@@ -74,7 +74,8 @@ Sizes loopSizesOf(linalg::GenericOp generic) {
   Sizes sizes(generic.getNumLoops());
   // Results come first: their sizes are the ones that later ops see.
   for (OpOperand &operand : llvm::reverse(generic->getOpOperands())) {
-    for (auto [dim, expr] : llvm::enumerate(generic.getMatchingIndexingMap(&operand).getResults())) {
+    for (auto [dim, expr] :
+         llvm::enumerate(generic.getMatchingIndexingMap(&operand).getResults())) {
       auto loop = dyn_cast<AffineDimExpr>(expr);
       if (!loop)
         continue;

@@ -14,7 +14,9 @@ SmallVector<Value> inputsOf(Operation *op) {
 }
 
 static bool hasStaticSizes(Operation *op) {
-  auto isStatic = [](Value value) { return !isTensor(value) || tensorTypeOf(value).hasStaticShape(); };
+  auto isStatic = [](Value value) {
+    return !isTensor(value) || tensorTypeOf(value).hasStaticShape();
+  };
   return llvm::all_of(op->getResults(), isStatic) && llvm::all_of(inputsOf(op), isStatic);
 }
 
@@ -45,10 +47,13 @@ Constness::Constness(func::FuncOp function) {
 void Constness::visit(Block &block, bool isAlwaysRun) {
   for (Operation &op : block.without_terminator()) {
     auto call = dyn_cast<CallRuntimeOp>(op);
-    bool canMove = (call && call.getOnce()) ||
-                   (isAlwaysRun ? isMemoryEffectFree(&op) && hasStaticSizes(&op) : isSafeToRunEarly(&op));
-    if (canMove && llvm::all_of(inputsOf(&op), [&](Value value) { return isConstant(value); }))
+    bool canMove =
+        (call && call.getOnce()) ||
+        (isAlwaysRun ? isMemoryEffectFree(&op) && hasStaticSizes(&op) : isSafeToRunEarly(&op));
+    if (canMove && llvm::all_of(inputsOf(&op), [&](Value value) { return isConstant(value); })) {
       constants.insert_range(op.getResults());
+      constantOps.insert(&op);
+    }
     if (isa<scf::SCFDialect>(op.getDialect()))
       for (Region &region : op.getRegions())
         for (Block &nested : region)

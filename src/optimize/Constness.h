@@ -20,10 +20,13 @@ public:
 
   bool isConstant(Value value) const { return constants.contains(value); }
 
+  bool isConstant(Operation *op) const { return constantOps.contains(op); }
+
 private:
   void visit(Block &block, bool isAlwaysRun);
 
   DenseSet<Value> constants;
+  DenseSet<Operation *> constantOps;
 };
 
 } // namespace kina

@@ -22,7 +22,8 @@ static void adaptGeneric(linalg::GenericOp generic) {
   SmallVector<bool> isUnit(generic.getNumLoops(), false), isPinned = isUnit;
   for (OpOperand &operand : generic->getOpOperands()) {
     AffineMap map = generic.getMatchingIndexingMap(&operand);
-    for (auto [size, expr] : llvm::zip_equal(tensorTypeOf(operand.get()).getShape(), map.getResults()))
+    for (auto [size, expr] :
+         llvm::zip_equal(tensorTypeOf(operand.get()).getShape(), map.getResults()))
       if (auto loop = dyn_cast<AffineDimExpr>(expr)) {
         isUnit[loop.getPosition()] |= size == 1;
         isPinned[loop.getPosition()] |= size != 1 && generic.isDpsInit(&operand);
@@ -67,9 +68,9 @@ static void adaptSlice(SliceOp slice, Value whole) {
     return constants;
   };
   // A dynamic size along a unit dimension is zero or one, and the part keeps that dimension.
-  bool keepsUnitDim = llvm::any_of(
-      llvm::zip_equal(tensorTypeOf(whole).getShape(), slice.getStaticSizes()),
-      [](auto pair) { return std::get<0>(pair) == 1 && std::get<1>(pair) != 1; });
+  bool keepsUnitDim =
+      llvm::any_of(llvm::zip_equal(tensorTypeOf(whole).getShape(), slice.getStaticSizes()),
+                   [](auto pair) { return std::get<0>(pair) == 1 && std::get<1>(pair) != 1; });
   if (keepsUnitDim) {
     // Hiding the whole's static sizes leaves this slice's dimensions as they are.
     RankedTensorType type = tensorTypeOf(whole);
@@ -120,7 +121,8 @@ void dropUnitDims(func::FuncOp function) {
         })
         .Case([](arith::ConstantOp constant) {
           if (auto dense = dyn_cast<DenseElementsAttr>(constant.getValue()))
-            constant.setValueAttr(dense.reshape(cast<ShapedType>(withoutUnitDims(dense.getType()))));
+            constant.setValueAttr(
+                dense.reshape(cast<ShapedType>(withoutUnitDims(dense.getType()))));
         });
   });
 

@@ -15,26 +15,24 @@ class Hoister {
 public:
   explicit Hoister(func::FuncOp entry) : entry(entry), constness(entry) {
     // A program with nothing variable would move whole, and leave its calls nothing to do.
-    hasVariableArgument = llvm::any_of(entry.getArguments(),
-                                       [&](Value argument) { return !constness.isConstant(argument); });
+    hasVariableArgument = llvm::any_of(
+        entry.getArguments(), [&](Value argument) { return !constness.isConstant(argument); });
   }
 
   void run() {
     entry.walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (op == entry)
         return WalkResult::advance();
-      if (op->getNumResults() && constness.isConstant(op->getResult(0))) {
+      if (constness.isConstant(op)) {
         constantOps.push_back(op);
         measure(op);
-        if (hasVariableArgument || !isa<scf::SCFDialect>(op->getDialect()))
-          return WalkResult::skip();
-        constantOps.pop_back();
+        return WalkResult::skip();
       }
       needed.insert_range(op->getOperands());
       return WalkResult::advance();
     });
     chooseValues();
-    if (!kept.empty())
+    if (!kept.empty() || llvm::any_of(constantOps, llvm::IsaPred<CallRuntimeOp>))
       buildInitializer();
   }
 
@@ -101,13 +99,16 @@ private:
       b.clone(*op, mapping);
     SmallVector<Value> results;
     for (Value value : kept)
-      results.push_back(isTensor(value) ? mapping.lookup(value) : b.toTensor(mapping.lookup(value)));
+      results.push_back(isTensor(value) ? mapping.lookup(value)
+                                        : b.toTensor(mapping.lookup(value)));
     func::ReturnOp::create(b, results);
-    initializer.setType(b.getFunctionType(entry.getArgumentTypes(), ValueRange(results).getTypes()));
+    initializer.setType(
+        b.getFunctionType(entry.getArgumentTypes(), ValueRange(results).getTypes()));
 
     entry->setAttr(kInitializerAttr, FlatSymbolRefAttr::get(initializer));
     unsigned first = entry.getNumArguments();
-    (void)entry.insertArguments(SmallVector<unsigned>(kept.size(), first), initializer.getResultTypes(),
+    (void)entry.insertArguments(SmallVector<unsigned>(kept.size(), first),
+                                initializer.getResultTypes(),
                                 SmallVector<DictionaryAttr>(kept.size()),
                                 SmallVector<Location>(kept.size(), entry.getLoc()));
     b.setInsertionPointToStart(&entry.front());

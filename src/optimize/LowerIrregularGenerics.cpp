@@ -9,7 +9,8 @@ namespace kina {
 static bool isRegular(linalg::GenericOp generic) {
   SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
   return llvm::all_of(ArrayRef(maps).take_back(generic.getNumDpsInits()), [&](AffineMap map) {
-    return map.isProjectedPermutation() && llvm::all_of(llvm::seq(map.getNumDims()), [&](unsigned loop) {
+    return map.isProjectedPermutation() &&
+           llvm::all_of(llvm::seq(map.getNumDims()), [&](unsigned loop) {
              return map.isFunctionOfDim(loop) == maps.back().isFunctionOfDim(loop);
            });
   });
@@ -36,8 +37,9 @@ static void lowerToLoops(linalg::GenericOp generic) {
           tensor::InsertOp::create(at, value, carried[i], indices[generic.getNumDpsInputs() + i]));
     return updated;
   };
-  replaceOp(generic,
-            scf::buildLoopNest(b, b.getLoc(), zeros, sizes, ones, generic.getOutputs(), step).results);
+  replaceOp(
+      generic,
+      scf::buildLoopNest(b, b.getLoc(), zeros, sizes, ones, generic.getOutputs(), step).results);
 }
 
 void lowerIrregularGenerics(func::FuncOp function) {

@@ -28,11 +28,12 @@ public:
   SmallVector<Value> run() {
     if (auto named = dyn_cast<linalg::LinalgOp>(op); named && !isa<linalg::GenericOp>(op))
       return generalize(named);
-    Value result = llvm::TypeSwitch<Operation *, Value>(op)
-                       .Case<GatherOp, tensor::PadOp, tensor::ConcatOp, tensor::CastOp,
-                             tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::ReshapeOp,
-                             tensor::DimOp>([&](auto typed) { return lower(typed); })
-                       .Default(Value());
+    Value result =
+        llvm::TypeSwitch<Operation *, Value>(op)
+            .Case<GatherOp, tensor::PadOp, tensor::ConcatOp, tensor::CastOp,
+                  tensor::CollapseShapeOp, tensor::ExpandShapeOp, tensor::ReshapeOp, tensor::DimOp>(
+                [&](auto typed) { return lower(typed); })
+            .Default(Value());
     if (!result)
       return {};
     return {isTensor(result) ? retype(b, result, op->getResult(0).getType()) : result};
@@ -64,8 +65,8 @@ private:
     SmallVector<Value> highest;
     for (int64_t axis : axes) {
       highest.push_back(b.index(b.subtractSizes(sourceSizes[axis], b.getIndexAttr(1))));
-      hasElements = b.multiply(
-          hasElements, b.make<arith::CmpIOp>(arith::CmpIPredicate::sge, highest.back(), b.index(0)));
+      hasElements = b.multiply(hasElements, b.make<arith::CmpIOp>(arith::CmpIPredicate::sge,
+                                                                  highest.back(), b.index(0)));
     }
     auto read = [&] {
       AffineMap map = b.projection(sizes.size(), llvm::to_vector(llvm::seq(indexRank)));
@@ -157,7 +158,8 @@ private:
       if (!type.isDynamicDim(dim))
         continue;
       Value size = b.make<tensor::ExtractOp>(reshape.getShape(), b.index(dim));
-      sizes[dim] = size.getType().isIndex() ? size : b.make<arith::IndexCastOp>(b.getIndexType(), size);
+      sizes[dim] =
+          size.getType().isIndex() ? size : b.make<arith::IndexCastOp>(b.getIndexType(), size);
     }
     return createReshape(b, reshape.getSource(), type, sizes);
   }
@@ -170,7 +172,8 @@ private:
       return tensorTypeOf(source).isDynamicDim(*known) ? Value() : b.index(b.size(source, *known));
     Value result = b.index(0);
     for (int64_t dim = 0; dim < rankOf(source); ++dim) {
-      Value isThis = b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, dimOp.getIndex(), b.index(dim));
+      Value isThis =
+          b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, dimOp.getIndex(), b.index(dim));
       result = b.make<arith::SelectOp>(isThis, b.index(b.size(source, dim)), result);
     }
     return result;

@@ -8,7 +8,8 @@ namespace kina {
 static OpFoldResult windowCount(Builder &b, OpFoldResult padded, OpFoldResult window,
                                 int64_t stride, int64_t dilation) {
   OpFoldResult span = b.multiplySizes(window, b.getIndexAttr(dilation));
-  OpFoldResult room = b.addSizes(b.subtractSizes(padded, span), b.getIndexAttr(dilation - 1 + stride));
+  OpFoldResult room =
+      b.addSizes(b.subtractSizes(padded, span), b.getIndexAttr(dilation - 1 + stride));
   if (isa<Attribute>(room))
     return b.getIndexAttr(std::max<int64_t>(*getConstantIntValue(room), 0) / stride);
   Value clamped = b.make<arith::MaxSIOp>(b.index(room), b.index(0));
@@ -29,8 +30,9 @@ static void lowerConv(ConvOp conv) {
     return all;
   };
   Type element = conv.getType().getElementType();
-  Value input = b.pad(conv.getInput(), b.scalar(element, 0), onSpatialDims(conv.getLow()),
-                      onSpatialDims(conv.getHigh()), onSpatialDims(gapsOf(conv.getInputDilations())));
+  Value input =
+      b.pad(conv.getInput(), b.scalar(element, 0), onSpatialDims(conv.getLow()),
+            onSpatialDims(conv.getHigh()), onSpatialDims(gapsOf(conv.getInputDilations())));
   Value kernel = conv.getKernel();
 
   // Loops: batch, positions, group, out, taps, in.

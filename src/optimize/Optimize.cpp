@@ -1,7 +1,9 @@
 #include "optimize/Optimize.h"
 
 #include "core/Inline.h"
+#include "optimize/LowerEffects.h"
 #include "optimize/Steps.h"
+#include "optimize/expand/Expand.h"
 
 #include "mlir/Pass/Pass.h"
 
@@ -27,9 +29,14 @@ LogicalResult onFunctions(ModuleOp module, const CpuTarget &target) {
   return success();
 }
 
-template <LogicalResult (*Rewrite)(ModuleOp)>
+template <auto Rewrite>
 LogicalResult onModule(ModuleOp module, const CpuTarget & /*target*/) {
-  return Rewrite(module);
+  if constexpr (std::is_void_v<decltype(Rewrite(module))>) {
+    Rewrite(module);
+    return success();
+  } else {
+    return Rewrite(module);
+  }
 }
 
 LogicalResult inlineIntoEntries(ModuleOp module) {
@@ -49,6 +56,11 @@ constexpr Step kSimplify{"kina-simplify", "Fold, merge identical ops and drop de
 /// The pipeline, in order.
 constexpr Step kSteps[] = {
     {"kina-inline", "Inline every call and drop private functions", onModule<inlineIntoEntries>},
+    {"kina-lower-effects", "Turn print, load and save into calls of the runtime",
+     onModule<lowerEffects>},
+    {"kina-expand-structured-ops",
+     "Rewrite scatter, sort, scan, FFT and linear algebra into loops and generics",
+     onModule<expandStructuredOps>},
     // Before anything folds: upstream's folds of complex ops ignore rounding and branch cuts.
     {"kina-lower-complex", "Compute complex ops on real and imaginary parts",
      onModule<lowerComplex>},
@@ -115,9 +127,8 @@ void addOptimizePasses(OpPassManager &passes, const CpuTarget &target) {
 
 void registerOptimizePasses() {
   for (const Step &step : kSteps)
-    registerPass([&step] {
-      return std::make_unique<StepPass>(step, llvm::cantFail(CpuTarget::create()));
-    });
+    registerPass(
+        [&step] { return std::make_unique<StepPass>(step, llvm::cantFail(CpuTarget::create())); });
   registerPassPipeline(
       "kina-optimize", "The whole optimisation pipeline",
       [](OpPassManager &passes, StringRef text,
@@ -131,7 +142,7 @@ void registerOptimizePasses() {
         addOptimizePasses(passes, *target);
         return success();
       },
-      [](function_ref<void(const detail::PassOptions &)> show) { show(PipelineOptions()); });
+      [](function_ref<void(const mlir::detail::PassOptions &)> show) { show(PipelineOptions()); });
 }
 
 } // namespace kina

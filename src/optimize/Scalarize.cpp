@@ -49,9 +49,11 @@ public:
       return;
     int64_t iterations = estimateProduct(b.sizes(loops));
     int64_t bodySize = generic.getBody()->getOperations().size();
-    if (iterations > kMostIterations || (iterations > 1 && iterations * bodySize > kMostUnrolledOps))
+    if (iterations > kMostIterations ||
+        (iterations > 1 && iterations * bodySize > kMostUnrolledOps))
       return;
-    auto results = llvm::map_to_vector(generic.getOutputs(), [&](Value init) { return split(init); });
+    auto results =
+        llvm::map_to_vector(generic.getOutputs(), [&](Value init) { return split(init); });
     for (const Point &point : pointsOf(loops)) {
       SmallVector<Value> at = indicesOf(point), elements;
       for (OpOperand *input : generic.getDpsInputOperands())
@@ -133,7 +135,8 @@ private:
     SmallVector<Value> indices;
     for (auto [offset, stride, index] :
          llvm::zip_equal(slice.getMixedOffsets(), slice.getMixedStrides(), point))
-      indices.push_back(b.index(b.addSizes(offset, b.multiplySizes(stride, b.getIndexAttr(index)))));
+      indices.push_back(
+          b.index(b.addSizes(offset, b.multiplySizes(stride, b.getIndexAttr(index)))));
     return indices;
   }
 
@@ -187,7 +190,8 @@ private:
   void rejoin(ValueRange wholes, ValueRange parts) {
     for (Value whole : wholes) {
       Type type = whole.getType();
-      whole.replaceAllUsesWith(isTiny(type) ? join(type, parts.take_front(partCount(type))) : parts[0]);
+      whole.replaceAllUsesWith(isTiny(type) ? join(type, parts.take_front(partCount(type)))
+                                            : parts[0]);
       parts = parts.drop_front(partCount(type));
     }
   }

@@ -19,7 +19,8 @@ bool isViewValue(Value value) { return value.getDefiningOp() && isView(value.get
 
 bool isCastView(Value value) {
   for (; isViewValue(value); value = value.getDefiningOp()->getOperand(0))
-    if (value.getDefiningOp()->getNumOperands() == 0 || !isTensor(value.getDefiningOp()->getOperand(0)))
+    if (value.getDefiningOp()->getNumOperands() == 0 ||
+        !isTensor(value.getDefiningOp()->getOperand(0)))
       return false;
   return value.getDefiningOp() && isFree(value.getDefiningOp());
 }
@@ -76,12 +77,13 @@ public:
     }
 
     AffineMap newMaps[] = {other.map, columns.map, maps[2]};
-    replaceOp(generic, b.accumulate({other.value, columns.value}, generic.getOutputs(), newMaps,
-                                    [&](ValueRange x) {
-                                      Value left = other.isWidened ? x[0] : widen(rowSide, x[0]);
-                                      Value right = columns.isWidened ? x[1] : widen(columnSide, x[1]);
-                                      return SmallVector<Value>{b.add(x[2], b.multiply(left, right))};
-                                    }));
+    replaceOp(generic,
+              b.accumulate({other.value, columns.value}, generic.getOutputs(), newMaps,
+                           [&](ValueRange x) {
+                             Value left = other.isWidened ? x[0] : widen(rowSide, x[0]);
+                             Value right = columns.isWidened ? x[1] : widen(columnSide, x[1]);
+                             return SmallVector<Value>{b.add(x[2], b.multiply(left, right))};
+                           }));
   }
 
 private:
@@ -139,9 +141,9 @@ private:
   /// Whether the copy will be hoisted, and turns strided reads into one stream.
   bool isPackedForFree() {
     Value operand = generic.getInputs()[columnSide];
-    while (isViewValue(operand) && llvm::count_if(inputsOf(operand.getDefiningOp()), [](Value input) {
-             return !input.getDefiningOp<tensor::EmptyOp>();
-           }) == 1)
+    while (isViewValue(operand) &&
+           llvm::count_if(inputsOf(operand.getDefiningOp()),
+                          [](Value input) { return !input.getDefiningOp<tensor::EmptyOp>(); }) == 1)
       operand = operand.getDefiningOp()->getOperand(0);
     Operation *parent = generic->getParentOp();
     bool isInvariant = isa<scf::ForOp, scf::WhileOp>(parent) &&
@@ -211,7 +213,8 @@ void setEncodings(func::FuncOp function, const CpuTarget &target) {
   resolveSizes(function);
   Constness constness(function);
   // Users come first, so that every operand is still a value that `constness` has seen.
-  for (linalg::GenericOp generic : llvm::reverse(collectOps<linalg::GenericOp>(function)))
+  SmallVector<linalg::GenericOp> generics = collectOps<linalg::GenericOp>(function);
+  for (linalg::GenericOp generic : llvm::reverse(generics))
     if (std::optional<Contraction> contraction = matchContraction(generic))
       Encoder(*contraction, constness, target).run();
 }

@@ -12,7 +12,8 @@ namespace kina {
 static LogicalResult mergeReshapes(ReshapeOp reshape, PatternRewriter &rewriter) {
   Value source = reshape.getSource();
   if (auto inner = source.getDefiningOp<ReshapeOp>()) {
-    rewriter.modifyOpInPlace(reshape, [&] { reshape.getSourceMutable().assign(inner.getSource()); });
+    rewriter.modifyOpInPlace(reshape,
+                             [&] { reshape.getSourceMutable().assign(inner.getSource()); });
     return success();
   }
   if (source.getType() != reshape.getType() || sizesOf(source) != sizesOf(reshape))
@@ -132,7 +133,7 @@ static LogicalResult bypassUnchangedCarries(scf::WhileOp loop, PatternRewriter &
     rewriter.replaceAllUsesWith(loop.getAfterArguments()[i], init);
   }
   loop.getYieldOp()->eraseOperands(unchanged);
-  for (unsigned i : llvm::reverse(llvm::to_vector(unchanged.set_bits())))
+  for (int i = unchanged.find_last(); i >= 0; i = unchanged.find_prev(i))
     loop.getConditionOp().getArgsMutable().erase(i);
   auto smaller = scf::WhileOp::create(rewriter, loop.getLoc(), ValueRange(inits).getTypes(), inits);
   for (auto [from, to] : llvm::zip_equal(loop->getRegions(), smaller->getRegions())) {
@@ -152,18 +153,21 @@ static LogicalResult bypassUnchangedCarries(scf::WhileOp loop, PatternRewriter &
 static LogicalResult forwardKeptSize(tensor::DimOp dimOp, PatternRewriter &rewriter) {
   Value source = dimOp.getSource();
   auto argument = dyn_cast<BlockArgument>(source);
-  auto loop = dyn_cast<scf::ForOp>(argument ? argument.getOwner()->getParentOp() : source.getDefiningOp());
+  auto loop =
+      dyn_cast<scf::ForOp>(argument ? argument.getOwner()->getParentOp() : source.getDefiningOp());
   if (!loop)
     return failure();
   if (!argument)
     argument = loop.getTiedLoopRegionIterArg(loop.getTiedLoopInit(cast<OpResult>(source)));
   int64_t dim = *dimOp.getConstantIndex();
   Value yielded = loop.getTiedLoopYieldedValue(argument)->get();
-  OpFoldResult before = sizeOf(loop.getTiedLoopInit(argument)->get(), dim), after = sizeOf(yielded, dim);
+  OpFoldResult before = sizeOf(loop.getTiedLoopInit(argument)->get(), dim),
+               after = sizeOf(yielded, dim);
   // The size of a tensor that is only updated comes from the carry itself.
   while (auto update = yielded.getDefiningOp<DestinationStyleOpInterface>())
     yielded = update.getTiedOpOperand(cast<OpResult>(yielded))->get();
-  if (!before || !(yielded == argument || (after && (after == before || after == sizeOf(argument, dim)))))
+  if (!before ||
+      !(yielded == argument || (after && (after == before || after == sizeOf(argument, dim)))))
     return failure();
   rewriter.replaceOp(dimOp, Builder(dimOp.getLoc(), rewriter).index(before));
   return success();
@@ -186,7 +190,8 @@ static void foldAndMerge(func::FuncOp function) {
 }
 
 void simplify(func::FuncOp function) {
-  // Sizes that CSE finds equal let more checks and reshapes fold, so dynamic programs go round again.
+  // Sizes that CSE finds equal let more checks and reshapes fold, so dynamic programs go round
+  // again.
   constexpr int kRoundsWithDynamicSizes = 3;
   for (int round = 0; round < kRoundsWithDynamicSizes; ++round) {
     resolveSizes(function);

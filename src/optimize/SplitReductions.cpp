@@ -14,13 +14,15 @@ static void split(linalg::GenericOp generic) {
   Operation *combiner = combinerOf(generic, 0);
   Sizes loops = loopSizesOf(generic);
   // The 8-bit floats may lack the infinity that a maximum starts from.
-  if (!combiner || combiner->getResult(0).getType().isFloat(8) || loops.size() < 2 || estimateProduct(loops) < kSmallestSharedReduction ||
+  if (!combiner || combiner->getResult(0).getType().isFloat(8) || loops.size() < 2 ||
+      estimateProduct(loops) < kSmallestSharedReduction ||
       estimateProduct(ArrayRef(loops).drop_front()) < kSmallestPart)
     return;
   Builder b(generic);
   Value init = generic.getOutputs()[0];
   Value identity = arith::ConstantOp::create(b, *arith::getNeutralElement(combiner));
-  Value starts = b.map(loops[0], {}, {}, [&](ValueRange) { return SmallVector<Value>{identity}; })[0];
+  Value starts =
+      b.map(loops[0], {}, {}, [&](ValueRange) { return SmallVector<Value>{identity}; })[0];
 
   SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
   maps.back() = b.projection(loops.size(), 0);

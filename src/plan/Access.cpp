@@ -61,14 +61,16 @@ SmallVector<Read> AccessTracker::readsOf(Value value, const Access &access) {
     const int32_t *next = access.begin();
     for (size_t dim = 0; dim < sizes.size(); ++dim) {
       bool isDropped = slice.getStaticSizes()[dim] == 1;
-      bool isWhole = sizes[dim] == sizeOf(slice.getSource(), dim) && slice.getStaticStrides()[dim] == 1;
+      bool isWhole =
+          sizes[dim] == sizeOf(slice.getSource(), dim) && slice.getStaticStrides()[dim] == 1;
       source.push_back(!isDropped && isWhole ? *next : newToken());
       next += !isDropped;
     }
   } else if (auto reshape = dyn_cast<ReshapeOp>(op)) {
     auto groups = expansionOf(reshape);
     for (int64_t dim = 0; dim < rankOf(reshape.getSource()); ++dim)
-      source.push_back(groups && (*groups)[dim].size() == 1 ? access[(*groups)[dim][0]] : newToken());
+      source.push_back(groups && (*groups)[dim].size() == 1 ? access[(*groups)[dim][0]]
+                                                            : newToken());
   } else {
     return {};
   }

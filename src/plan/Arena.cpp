@@ -22,11 +22,10 @@ int64_t packArena(SmallVector<Tenancy> tenancies) {
         buffer->place = std::max(buffer->place, endOf(other.buffer));
     }
     arenaBytes = std::max(arenaBytes, endOf(buffer));
-    byOffset.insert(llvm::partition_point(byOffset,
-                                          [&](const Tenancy &other) {
-                                            return other.buffer->place <= buffer->place;
-                                          }),
-                    tenancy);
+    byOffset.insert(
+        llvm::partition_point(
+            byOffset, [&](const Tenancy &other) { return other.buffer->place <= buffer->place; }),
+        tenancy);
   }
   return arenaBytes;
 }

@@ -126,11 +126,13 @@ private:
     int64_t own = positions[op], last = own;
     for (const Use &use : list)
       last = std::max(last, positions[use.root]);
-    return llvm::any_of(tracker.readsOf(value, identityAccess(rankOf(value))), [&](const Read &read) {
-      auto found = updates.find(skipWholeViews(read.value));
-      return found != updates.end() &&
-             llvm::any_of(found->second, [&](int64_t update) { return own < update && update <= last; });
-    });
+    return llvm::any_of(
+        tracker.readsOf(value, identityAccess(rankOf(value))), [&](const Read &read) {
+          auto found = updates.find(skipWholeViews(read.value));
+          return found != updates.end() && llvm::any_of(found->second, [&](int64_t update) {
+                   return own < update && update <= last;
+                 });
+        });
   }
 
   Value skipWholeViews(Value value) {

@@ -41,7 +41,8 @@ void Liveness::number(const std::vector<Step> &steps, const Scope *scope) {
   }
 }
 
-bool Liveness::isLastUse(Value value, const Step &step, int64_t ownReads, bool ignoreRegions) const {
+bool Liveness::isLastUse(Value value, const Step &step, int64_t ownReads,
+                         bool ignoreRegions) const {
   const Place &place = places.at(&step);
   // The next iteration needs a value from outside the loop again.
   Operation *loop = place.scope ? place.scope->loop : nullptr;

@@ -30,7 +30,8 @@ public:
     function.walk([&](arith::ConstantOp constant) {
       auto dense = dyn_cast<DenseElementsAttr>(constant.getValue());
       if (dense && !dense.isSplat())
-        plan.places[constant] = &plan.buffers.emplace_back(Buffer{Buffer::Kind::Literal, 0, 0, dense});
+        plan.places[constant] =
+            &plan.buffers.emplace_back(Buffer{Buffer::Kind::Literal, 0, 0, dense});
     });
     visitBlock(plan.steps, plan.results);
     finish();
@@ -68,7 +69,8 @@ private:
   void touch(Buffer *buffer, Position position) { histories[buffer].accesses.push_back(position); }
 
   void placeArgument(func::FuncOp function, BlockArgument argument) {
-    Buffer *buffer = &plan.buffers.emplace_back(Buffer{Buffer::Kind::Argument, argument.getArgNumber()});
+    Buffer *buffer =
+        &plan.buffers.emplace_back(Buffer{Buffer::Kind::Argument, argument.getArgNumber()});
     auto donated = function.getArgAttrOfType<IntegerAttr>(argument.getArgNumber(), kDonatedAttr);
     Buffer *result = donated ? plan.results[donated.getInt()] : nullptr;
     if (result && result->kind == Buffer::Kind::Result && tensorTypeOf(argument).hasStaticShape()) {
@@ -81,7 +83,8 @@ private:
   /// A new buffer for `value`, which `step` writes, starting as a copy of `source` if there is one.
   Buffer *allocate(Step &step, Value value, Value source = {}) {
     Buffer *buffer = newTemporary(tensorTypeOf(value));
-    step.transfers.push_back({source ? source : value, source ? bufferOf(source) : nullptr, buffer});
+    step.transfers.push_back(
+        {source ? source : value, source ? bufferOf(source) : nullptr, buffer});
     histories[buffer].firstWriter = &step;
     histories[buffer].firstValue = source ? Value() : value;
     return buffer;
@@ -91,7 +94,8 @@ private:
   bool canHost(const Buffer *buffer, Type type) const {
     if (!cast<ShapedType>(type).hasStaticShape())
       return reuseMemory && buffer->kind == Buffer::Kind::Slot;
-    return reuseMemory && (buffer->kind == Buffer::Kind::Arena || buffer->kind == Buffer::Kind::Result);
+    return reuseMemory &&
+           (buffer->kind == Buffer::Kind::Arena || buffer->kind == Buffer::Kind::Result);
   }
 
   /// The buffer in which `step` turns `old` into `value`.
@@ -148,8 +152,10 @@ private:
           continue;
         }
         RankedTensorType type = tensorTypeOf(store.value);
-        int64_t bytes = staticBytes(type.clone(type.getShape().drop_front(step.kernel->sharedRank)));
-        plan.places[store.value] = &plan.buffers.emplace_back(Buffer{Buffer::Kind::Row, rowBytes, bytes});
+        int64_t bytes =
+            staticBytes(type.clone(type.getShape().drop_front(step.kernel->sharedRank)));
+        plan.places[store.value] =
+            &plan.buffers.emplace_back(Buffer{Buffer::Kind::Row, rowBytes, bytes});
         rowBytes += llvm::alignTo(bytes, kBufferAlignment);
       }
     }
@@ -187,7 +193,8 @@ private:
       Operation *op = value.getDefiningOp();
       if (isa_and_nonnull<scf::IfOp>(op)) {
         for (Region &region : op->getRegions())
-          collectOriginals(region.front().back().getOperand(result.getResultNumber()), branch, originals);
+          collectOriginals(region.front().back().getOperand(result.getResultNumber()), branch,
+                           originals);
         return;
       }
       value = isa_and_nonnull<scf::ForOp, scf::WhileOp>(op)
@@ -237,10 +244,10 @@ private:
       }
     }
     return store && llvm::all_of(kernel.reads, [&](const KernelRead &read) {
-      return bufferOf(read.value) != buffer ||
-             (read.stage == store->stage && read.access == store->access &&
-              read.value.getType() == value.getType());
-    });
+             return bufferOf(read.value) != buffer ||
+                    (read.stage == store->stage && read.access == store->access &&
+                     read.value.getType() == value.getType());
+           });
   }
 
   /// Moves all that lives in the temporary `buffer` into `wanted`, if that is safe.
@@ -255,8 +262,9 @@ private:
         lastUse = std::max(lastUse, access);
     if (!block.contains(start) || lastUse > start)
       return false;
-    if (lastUse == start && !(history.firstValue && history.firstWriter->kernel &&
-                              readsPointwise(*history.firstWriter->kernel, wanted, history.firstValue)))
+    if (lastUse == start &&
+        !(history.firstValue && history.firstWriter->kernel &&
+          readsPointwise(*history.firstWriter->kernel, wanted, history.firstValue)))
       return false;
     histories[buffer].mergedInto = wanted;
     llvm::append_range(histories[wanted].accesses, history.accesses);
@@ -302,11 +310,13 @@ private:
     SmallVector<Tenancy> inArena, inSlots;
     for (Buffer &buffer : plan.buffers) {
       const History &history = histories[&buffer];
-      if (history.mergedInto || (buffer.kind != Buffer::Kind::Arena && buffer.kind != Buffer::Kind::Slot))
+      if (history.mergedInto ||
+          (buffer.kind != Buffer::Kind::Arena && buffer.kind != Buffer::Kind::Slot))
         continue;
       Span span = kAlways;
       if (reuseMemory && !llvm::is_contained(plan.results, &buffer))
-        span = liveness.coverLoops({*llvm::min_element(history.accesses), *llvm::max_element(history.accesses)});
+        span = liveness.coverLoops(
+            {*llvm::min_element(history.accesses), *llvm::max_element(history.accesses)});
       (buffer.kind == Buffer::Kind::Arena ? inArena : inSlots).push_back({&buffer, span});
     }
     plan.arenaBytes = packArena(std::move(inArena));

@@ -101,6 +101,9 @@ struct Transfer {
 };
 
 struct Step {
+  Step() = default;
+  Step(Step &&) = default;
+  Step &operator=(Step &&) = default;
   /// An op that the host runs itself: scalar work, control flow, a terminator or a runtime call.
   Operation *op = nullptr;
   std::unique_ptr<Kernel> kernel;

@@ -147,7 +147,8 @@ private:
       if (std::max(ready.lookup(target), lastRead.lookup(target)) >= time)
         last = nullptr;
     }
-    if (last && !panelsOf(value) && (joinStage(*last, stage, needs, time) || joinRows(*last, stage, needs, time)))
+    if (last && !panelsOf(value) &&
+        (joinStage(*last, stage, needs, time) || joinRows(*last, stage, needs, time)))
       return;
     groups.emplace_back().leader.kernel = std::make_unique<Kernel>();
     Kernel &kernel = *groups.back().leader.kernel;
@@ -157,7 +158,8 @@ private:
 
   const Origin *originIn(const Kernel &kernel, Value value) const {
     auto found = state.origins.find(value);
-    return found != state.origins.end() && found->second.kernel == &kernel ? &found->second : nullptr;
+    return found != state.origins.end() && found->second.kernel == &kernel ? &found->second
+                                                                           : nullptr;
   }
 
   /// How many leading dimensions the read has in common with the stage that computes the value.
@@ -203,9 +205,9 @@ private:
     Needs joined = state.stages.needsOf(value, access);
     for (const Read &read : joined.reads) {
       const Origin *source = originIn(kernel, read.value);
-      if (source && (source->stage == stageIndex
-                         ? targetOf(read.value) || read.access != source->access
-                         : sharedRank(read, *source) < kernel.sharedRank))
+      if (source &&
+          (source->stage == stageIndex ? targetOf(read.value) || read.access != source->access
+                                       : sharedRank(read, *source) < kernel.sharedRank))
         return false;
     }
     stage.members.push_back({value, access});
@@ -222,9 +224,9 @@ private:
   }
 
   bool joinRows(Kernel &kernel, Stage &stage, const Needs &needs, Time time) {
-    int32_t rank = std::min(shareableRank(stage), kernel.stages.size() > 1
-                                                      ? kernel.sharedRank
-                                                      : shareableRank(kernel.stages[0]));
+    int32_t rank =
+        std::min(shareableRank(stage),
+                 kernel.stages.size() > 1 ? kernel.sharedRank : shareableRank(kernel.stages[0]));
     for (const Read &read : needs.reads)
       if (const Origin *origin = originIn(kernel, read.value))
         rank = std::min(rank, sharedRank(read, *origin));
@@ -265,7 +267,7 @@ private:
 
   FunctionState &state;
   /// The first group has no leader: it holds the scalar work that needs nothing from this block.
-  std::vector<Group> groups;
+  std::deque<Group> groups;
   DenseMap<Value, Time> ready, lastRead;
   /// Nothing moves above a check or an effect.
   Time fence = 0;
@@ -281,7 +283,8 @@ bool fitsRowScratch(const Kernel &kernel, const Member &member) {
 } // namespace
 
 std::vector<Step> schedule(func::FuncOp function, DenseSet<Value> &rowLocals) {
-  FunctionState state{chooseFusedValues(function)};
+  FunctionState state;
+  state.fused = chooseFusedValues(function);
   std::vector<Step> steps = BlockScheduler(state).run(function.front());
   for (Kernel *kernel : state.kernels) {
     for (Stage &stage : kernel->stages) {

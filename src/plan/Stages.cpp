@@ -77,9 +77,8 @@ void StageBuilder::chooseMapOrder(Stage &stage, Value value) const {
   if (last < 1)
     return;
   Value computed = targetOf(value) ? value.getDefiningOp()->getOperand(0) : value;
-  std::optional<int64_t> loaded = contiguousDim(computed, [&](Value operand) {
-    return operand == value || isFused(operand);
-  });
+  std::optional<int64_t> loaded =
+      contiguousDim(computed, [&](Value operand) { return operand == value || isFused(operand); });
   PanelsAttr panels = panelsOf(value);
   if (panels && panels.getWidth() > 1)
     stage.vectorDim = panels.getDim();

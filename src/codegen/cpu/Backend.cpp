@@ -13,7 +13,8 @@ namespace kina::cpu {
 
 /// The emitters have already vectorised and unrolled. LLVM's O3 takes twenty times as long as this,
 /// for code that is no faster.
-constexpr llvm::StringLiteral kPasses = "function(mem2reg,early-cse,adce,simplifycfg,loop-mssa(licm))";
+constexpr llvm::StringLiteral kPasses =
+    "function(mem2reg,early-cse,adce,simplifycfg,loop-mssa(licm))";
 
 /// Below this many instructions, a second thread does not repay its copy of the module.
 constexpr size_t kFewestInstructionsPerThread = 1500;
@@ -21,9 +22,10 @@ constexpr size_t kFewestInstructionsPerThread = 1500;
 static std::unique_ptr<llvm::TargetMachine> makeMachine(const CpuTarget &target) {
   llvm::Triple triple(target.triple);
   std::string unused;
-  return std::unique_ptr<llvm::TargetMachine>(llvm::TargetRegistry::lookupTarget(triple, unused)->createTargetMachine(
-      triple, target.cpu, target.features, llvm::TargetOptions(), llvm::Reloc::PIC_, std::nullopt,
-      llvm::CodeGenOptLevel::Default));
+  return std::unique_ptr<llvm::TargetMachine>(
+      llvm::TargetRegistry::lookupTarget(triple, unused)
+          ->createTargetMachine(triple, target.cpu, target.features, llvm::TargetOptions(),
+                                llvm::Reloc::PIC_, std::nullopt, llvm::CodeGenOptLevel::Default));
 }
 
 void configureModule(llvm::Module &module, const CpuTarget &target) {
@@ -57,8 +59,9 @@ static std::string compile(llvm::Module &module, const CpuTarget &target, CodeFo
   } else {
     llvm::legacy::PassManager passes;
     machine->addPassesToEmitFile(passes, out, nullptr,
-                                 format == CodeFormat::Object ? llvm::CodeGenFileType::ObjectFile
-                                                              : llvm::CodeGenFileType::AssemblyFile);
+                                 format == CodeFormat::Object
+                                     ? llvm::CodeGenFileType::ObjectFile
+                                     : llvm::CodeGenFileType::AssemblyFile);
     passes.run(module);
   }
   return out.str().str();
@@ -73,8 +76,9 @@ static SmallVector<DenseSet<const llvm::GlobalValue *>> shareKernels(const Libra
     kernelTotal += bySize.back().first;
   }
   llvm::stable_sort(bySize, [](auto left, auto right) { return left.first > right.first; });
-  size_t count = std::clamp<size_t>(std::min(kernelTotal / kFewestInstructionsPerThread, bySize.size()), 1,
-                                    std::max(library.options.compileThreads, 1U));
+  size_t count =
+      std::clamp<size_t>(std::min(kernelTotal / kFewestInstructionsPerThread, bySize.size()), 1,
+                         std::max(library.options.compileThreads, 1U));
   SmallVector<DenseSet<const llvm::GlobalValue *>> shares(count);
   SmallVector<size_t> loads(count);
   loads[0] = (library.module.getInstructionCount() - kernelTotal) / 4;
@@ -97,14 +101,17 @@ std::vector<std::string> compileLibrary(Library &library) {
   for (size_t share = 1; share < shares.size(); ++share) {
     // A context serves one thread, so the share crosses over as bitcode.
     llvm::ValueToValueMapTy mapping;
-    std::unique_ptr<llvm::Module> part = llvm::CloneModule(
-        library.module, mapping, [&](const llvm::GlobalValue *value) { return shares[share].contains(value); });
+    std::unique_ptr<llvm::Module> part =
+        llvm::CloneModule(library.module, mapping, [&](const llvm::GlobalValue *value) {
+          return shares[share].contains(value);
+        });
     std::string bitcode;
     llvm::raw_string_ostream out(bitcode);
     llvm::WriteBitcodeToFile(*part, out);
     threads.emplace_back([&objects, &target, share, bitcode = std::move(bitcode)] {
       llvm::LLVMContext context;
-      auto module = llvm::cantFail(llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode, "kernels"), context));
+      auto module = llvm::cantFail(
+          llvm::parseBitcodeFile(llvm::MemoryBufferRef(bitcode, "kernels"), context));
       objects[share] = compile(*module, target, CodeFormat::Object);
     });
     for (llvm::Function *kernel : library.kernels)

@@ -31,8 +31,9 @@ void transposeTile(CodeBuilder &b, SmallVectorImpl<Reg> &rows) {
 class BlockedMapEmitter {
 public:
   explicit BlockedMapEmitter(KernelScope &scope)
-      : scope(scope), b(scope.b), stage(scope.kernel.stages[0]), panels(panelsOf(stage.stores[0].value)),
-        sizes(scope.sizes(stage.domain)), point(sizes.size()) {
+      : scope(scope), b(scope.b), stage(scope.kernel.stages[0]),
+        panels(panelsOf(stage.stores[0].value)), sizes(scope.sizes(stage.domain)),
+        point(sizes.size()) {
     int64_t panelWidth = panels ? panels.getWidth() : 1;
     bool isPacking = panelWidth > 1;
     storeWidth = isPacking ? panelWidth : kTile;
@@ -68,14 +69,17 @@ public:
     scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
       for (auto [dim, index] : llvm::zip(outer, task))
         point[dim] = Index::of(index);
-      Chunk stores{task[outer.size()], storeSpan / storeWidth}, loads{task.back(), loadSpan / loadWidth};
+      Chunk stores{task[outer.size()], storeSpan / storeWidth},
+          loads{task.back(), loadSpan / loadWidth};
       if (panels)
         clearLastPanel(stores.index, task.back());
-      forEachVector(b, sizes[stage.vectorDim], storeWidth, stores, [&](const Index &column, int64_t columns) {
-        forEachVector(b, sizes[stage.blockDim], loadWidth, loads, [&](const Index &row, int64_t rows) {
-          emitBlock(row, rows, column, columns);
-        });
-      });
+      forEachVector(b, sizes[stage.vectorDim], storeWidth, stores,
+                    [&](const Index &column, int64_t columns) {
+                      forEachVector(b, sizes[stage.blockDim], loadWidth, loads,
+                                    [&](const Index &row, int64_t rows) {
+                                      emitBlock(row, rows, column, columns);
+                                    });
+                    });
     });
   }
 
@@ -89,10 +93,11 @@ private:
         Value packed = stage.stores[0].value;
         Reg zero = llvm::Constant::getNullValue(b.registerType(getElementTypeOrSelf(packed)));
         point[stage.vectorDim] = (Index::of(b.divide(size, width)) * width).consecutive(width);
-        forEachVector(b, sizes[stage.blockDim], 1, {loadChunk, loadSpan}, [&](const Index &row, int64_t) {
-          point[stage.blockDim] = row;
-          storeTensor(scope, zero, packed, point, width);
-        });
+        forEachVector(b, sizes[stage.blockDim], 1, {loadChunk, loadSpan},
+                      [&](const Index &row, int64_t) {
+                        point[stage.blockDim] = row;
+                        storeTensor(scope, zero, packed, point, width);
+                      });
       });
     });
   }
@@ -109,7 +114,8 @@ private:
     point[stage.blockDim] = row.consecutive(rows);
     for (int64_t i = 0; i < columns; ++i) {
       point[stage.vectorDim] = column.plus(b, i);
-      for (auto [tile, value] : llvm::zip_equal(tiles, ElementEmitter(scope, rows, &stage).storedValues(point)))
+      for (auto [tile, value] :
+           llvm::zip_equal(tiles, ElementEmitter(scope, rows, &stage).storedValues(point)))
         tile.push_back(b.lanes(value, 0, kTile));
     }
     for (SmallVector<Reg> &tile : tiles) {
@@ -119,7 +125,8 @@ private:
     point[stage.vectorDim] = column.consecutive(columns);
     for (int64_t i = 0; i < rows; ++i) {
       point[stage.blockDim] = row.plus(b, i);
-      auto values = llvm::map_to_vector(tiles, [&](ArrayRef<Reg> tile) { return b.lanes(tile[i], 0, columns); });
+      auto values = llvm::map_to_vector(
+          tiles, [&](ArrayRef<Reg> tile) { return b.lanes(tile[i], 0, columns); });
       ElementEmitter(scope, columns, &stage).store(point, values);
     }
   }

@@ -11,7 +11,8 @@ std::optional<int64_t> knownValue(Reg value) {
 
 int64_t widthOf(Reg value) {
   llvm::Type *type = value->getType();
-  auto *vector = dyn_cast<llvm::FixedVectorType>(type->isStructTy() ? type->getStructElementType(0) : type);
+  auto *vector =
+      dyn_cast<llvm::FixedVectorType>(type->isStructTy() ? type->getStructElementType(0) : type);
   return vector ? vector->getNumElements() : 1;
 }
 
@@ -127,7 +128,9 @@ Reg CodeBuilder::divide(Reg left, int64_t right) {
   return right == 1 ? left : CreateUDiv(left, size(right));
 }
 
-Reg CodeBuilder::divideUp(Reg left, int64_t right) { return divide(add(left, size(right - 1)), right); }
+Reg CodeBuilder::divideUp(Reg left, int64_t right) {
+  return divide(add(left, size(right - 1)), right);
+}
 
 Reg CodeBuilder::minimum(Reg left, Reg right) {
   return CreateSelect(CreateICmpSLT(left, right), left, right);
@@ -207,7 +210,8 @@ void CodeBuilder::branch(Reg condition, function_ref<void()> ifTrue, function_re
       taken();
     return;
   }
-  llvm::BasicBlock *first = newBlock(), *second = ifFalse ? newBlock() : nullptr, *after = newBlock();
+  llvm::BasicBlock *first = newBlock(), *second = ifFalse ? newBlock() : nullptr,
+                   *after = newBlock();
   CreateCondBr(condition, first, second ? second : after);
   for (auto [block, emit] : {std::pair(first, ifTrue), std::pair(second, ifFalse)}) {
     if (!block)

@@ -9,7 +9,8 @@
 namespace kina::cpu {
 
 static LogicalResult checkSupported(func::FuncOp entry, const Signature &signature) {
-  for (const Parameter &parameter : llvm::concat<const Parameter>(signature.arguments, signature.results))
+  for (const Parameter &parameter :
+       llvm::concat<const Parameter>(signature.arguments, signature.results))
     if ((parameter.type.element == KINA_I4 || parameter.type.element == KINA_U4) &&
         llvm::is_contained(parameter.type.sizes, KINA_DYNAMIC))
       return emitError(entry.getLoc()) << "a 4-bit argument or result must have static sizes";
@@ -22,7 +23,8 @@ static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature
     auto initializer = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(entry, name);
     for (Type type : initializer.getResultTypes()) {
       code.constantOffsets.push_back(code.constantBytes);
-      code.constantBytes += llvm::alignTo(staticBytes(cast<RankedTensorType>(type)), kBufferAlignment);
+      code.constantBytes +=
+          llvm::alignTo(staticBytes(cast<RankedTensorType>(type)), kBufferAlignment);
     }
     code.initialize = emitHostFunction(library, initializer, code);
   }
@@ -31,7 +33,8 @@ static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature
 }
 
 FailureOr<std::vector<std::string>> generateCode(ModuleOp module, ArrayRef<Signature> entries,
-                                                 const CpuTarget &target, const CodegenOptions &options) {
+                                                 const CpuTarget &target,
+                                                 const CodegenOptions &options) {
   // An emitter that meets an op it cannot translate reports it and carries on.
   bool hasFailed = false;
   ScopedDiagnosticHandler noteErrors(module.getContext(), [&](Diagnostic &diagnostic) {

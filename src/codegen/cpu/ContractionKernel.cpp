@@ -67,7 +67,9 @@ private:
   SmallVector<Reg> sizesOf(ArrayRef<int64_t> some) const {
     return llvm::map_to_vector(some, [&](int64_t loop) { return sizes[loop]; });
   }
-  int64_t estimate(ArrayRef<int64_t> some) const { return estimateProduct(loopSizesFor(some), kTypicalSize); }
+  int64_t estimate(ArrayRef<int64_t> some) const {
+    return estimateProduct(loopSizesFor(some), kTypicalSize);
+  }
   int64_t blockColumns() const { return blocking.panelsPerTask * blocking.tile.columns; }
 
   /// The size, at most `limit`, of the fewest equal parts that cover `total`.
@@ -75,7 +77,7 @@ private:
     return llvm::divideCeil(total, llvm::divideCeil(total, std::max<int64_t>(limit, 1)));
   }
 
-  Blocking chooseBlocking() const {
+  Blocking chooseBlocking() {
     const CpuTarget &target = b.target;
     int64_t bytes = elementBytes(element), rows = estimate(rowLoops);
     Blocking result{};
@@ -97,14 +99,16 @@ private:
     if (depth > deepest || !isStatic) {
       int64_t inner = estimate(reduction.drop_front());
       int64_t wanted = std::max<int64_t>((tiles == 1 ? kLongestSum : knob("KC", 512)) / inner, 1);
-      result.depthPerPass = llvm::alignTo(isStatic ? evenPart(estimate(reduction.front()), wanted) : wanted,
-                                          reduction.size() == 1 ? kUnroll : 1);
+      result.depthPerPass =
+          llvm::alignTo(isStatic ? evenPart(estimate(reduction.front()), wanted) : wanted,
+                        reduction.size() == 1 ? kUnroll : 1);
       depth = result.depthPerPass * inner;
     }
 
     // A single tile reads each panel once, so it gains nothing from a block of them.
     constexpr int64_t kMostColumns = 256, kWantedTasks = 32, kMostKeptTiles = 24;
-    int64_t mostPanels = std::min(blockBytes / (depth * stepBytes), kMostColumns / result.tile.columns);
+    int64_t mostPanels =
+        std::min(blockBytes / (depth * stepBytes), kMostColumns / result.tile.columns);
     result.panelsPerTask = tiles == 1 ? 1 : evenPart(panels, mostPanels);
     int64_t blocks = estimate(batchLoops) * llvm::divideCeil(panels, result.panelsPerTask);
     int64_t mostTiles = tiles * blocks / kWantedTasks;
@@ -124,7 +128,8 @@ private:
 
   void emitTask(Reg columnBlock, Reg rowBlock) {
     auto [rows, columns] = blocking.tile;
-    Reg panelCount = countInPart(b.divideUp(sizes[columnLoop], columns), columnBlock, blocking.panelsPerTask);
+    Reg panelCount =
+        countInPart(b.divideUp(sizes[columnLoop], columns), columnBlock, blocking.panelsPerTask);
     Reg tileCount = countInPart(b.divideUp(rowCount, rows), rowBlock, blocking.tilesPerTask);
     Reg passCount = b.size(1);
     if (blocking.depthPerPass) {
@@ -134,17 +139,20 @@ private:
     }
     b.repeat(passCount, [&](Reg pass) {
       b.repeat(tileCount, [&](Reg tile) {
-        Index firstRow = (Index::of(rowBlock) * blocking.tilesPerTask).plus(b, Index::of(tile)) * rows;
-        Index tileSums = blocking.depthPerPass ? Index::of(tile) * (rows * blockColumns()) : Index();
+        Index firstRow =
+            (Index::of(rowBlock) * blocking.tilesPerTask).plus(b, Index::of(tile)) * rows;
+        Index tileSums =
+            blocking.depthPerPass ? Index::of(tile) * (rows * blockColumns()) : Index();
         Reg height = b.size(rows);
         if (knownValue(rowCount).value_or(1) % rows != 0 || !knownValue(rowCount))
           height = b.minimum(b.CreateSub(rowCount, firstRow.value(b, 1)), height);
 
         forEachTileHeight(height, [&](int64_t tileRows) {
-          SmallVector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
+          std::vector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
           b.repeat(panelCount, [&](Reg panel) {
             Index column = Index::of(panel) * columns;
-            loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column).consecutive(columns);
+            loops[columnLoop] =
+                (Index::of(columnBlock) * blockColumns()).plus(b, column).consecutive(columns);
             emitTile(rowPoints, pass, tileSums.plus(b, column));
           });
         });
@@ -169,10 +177,10 @@ private:
     return llvm::map_to_vector<4>(b.delinearize(row.value(b, 1), sizesOf(rowLoops)), Index::of);
   }
 
-  SmallVector<Indices> rowsOfTile(const Index &firstRow, int64_t count) {
+  std::vector<Indices> rowsOfTile(const Index &firstRow, int64_t count) {
     PanelsAttr panels = panelsOf(generic.getInputs()[0]);
     bool mayOverrun = !knownValue(rowCount) && !(panels && panels.getWidth() > 1);
-    SmallVector<Indices> points;
+    std::vector<Indices> points;
     for (int64_t i = 0; i < count; ++i) {
       Index row = firstRow.plus(b, i);
       if (mayOverrun && i > 0)
@@ -195,15 +203,19 @@ private:
       accumulators.push_back(b.variableHolding(zero));
 
     forEachStep(contraction.reductionLoops, pass, [&] {
-      Reg packed = ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[1], loops)[0];
+      Reg packed =
+          ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[1], loops)[0];
       for (auto [point, accumulator] : llvm::zip_equal(rowPoints, accumulators)) {
         setRow(point);
-        Reg scalar = ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[0], loops)[0];
+        Reg scalar =
+            ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[0], loops)[0];
         b.set(accumulator, accumulate(b.get(accumulator), b.splat(scalar, columns), packed));
       }
     });
 
-    auto offsetOfRow = [&](int64_t row) { return firstSum.plus(b, row * blockColumns()).consecutive(columns); };
+    auto offsetOfRow = [&](int64_t row) {
+      return firstSum.plus(b, row * blockColumns()).consecutive(columns);
+    };
     b.branch(b.CreateIsNotNull(pass), [&] {
       for (auto [row, accumulator] : llvm::enumerate(accumulators)) {
         Reg earlier = loadElements(b, sums, offsetOfRow(row), element, columns);
@@ -221,13 +233,10 @@ private:
     Chunk chunk;
     if (blocking.depthPerPass && loop == contraction.reductionLoops.front())
       chunk = {pass, blocking.depthPerPass / factor};
-    auto emit = [&] {
-      forEachUnrolled(b, sizes[loop], factor, chunk, [&](const Index &index) {
-        loops[loop] = index;
-        forEachStep(rest.drop_front(), pass, body);
-      });
-    };
-    emit();
+    forEachUnrolled(b, sizes[loop], factor, chunk, [&](const Index &index) {
+      loops[loop] = index;
+      forEachStep(rest.drop_front(), pass, body);
+    });
   }
 
   Reg add(Reg left, Reg right) {
@@ -237,7 +246,8 @@ private:
   Reg accumulate(Reg sum, Reg left, Reg right) {
     if (isa<FloatType>(element))
       return b.multiplyAdd(left, right, sum);
-    return b.CreateAdd(sum, contraction.isPaired ? multiplyPairs(left, right) : b.CreateMul(left, right));
+    return b.CreateAdd(sum, contraction.isPaired ? multiplyPairs(left, right)
+                                                 : b.CreateMul(left, right));
   }
 
   Reg multiplyPairs(Reg left, Reg right) {
@@ -264,13 +274,16 @@ private:
       forEachVector(b, sizes[columnLoop], width, {columnBlock, blockColumns() / width},
                     [&](const Index &column, int64_t lanes) {
                       loops[columnLoop] = column.consecutive(lanes);
-                      finishVector(loadElements(b, sums, rowSums.plus(b, loops[columnLoop]), element, lanes), lanes);
+                      finishVector(
+                          loadElements(b, sums, rowSums.plus(b, loops[columnLoop]), element, lanes),
+                          lanes);
                     });
     });
   }
 
   void finishVector(Reg sum, int64_t lanes) {
-    auto point = llvm::map_to_vector<4>(resultLoops(generic), [&](int64_t loop) { return loops[loop]; });
+    auto point =
+        llvm::map_to_vector<4>(resultLoops(generic), [&](int64_t loop) { return loops[loop]; });
     ElementEmitter elements(scope, lanes, &stage);
     Reg start = elements.element(generic.getOutputs()[0], point);
     auto *known = dyn_cast<llvm::Constant>(start);

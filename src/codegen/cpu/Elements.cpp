@@ -15,7 +15,8 @@ ElementEmitter::Element ElementEmitter::fromReg(Reg reg, Type type) {
 bool ElementEmitter::isStored(Value tensor) const {
   Value root = skipReshapes(tensor);
   return scope.plan.placeOf(root) &&
-         !(stage && llvm::any_of(stage->members, [&](const Member &member) { return member.value == root; }));
+         !(stage && llvm::any_of(stage->members,
+                                 [&](const Member &member) { return member.value == root; }));
 }
 
 ElementEmitter::Element ElementEmitter::elementOf(Value tensor, ArrayRef<Index> indices) {
@@ -24,9 +25,9 @@ ElementEmitter::Element ElementEmitter::elementOf(Value tensor, ArrayRef<Index> 
   for (const auto &[known, element] : elements[tensor])
     if (llvm::equal(known, indices))
       return element;
-  Element element = isStored(tensor)
-                        ? fromReg(loadTensor(scope, tensor, indices, width), getElementTypeOrSelf(tensor))
-                        : compute(tensor, indices);
+  Element element = isStored(tensor) ? fromReg(loadTensor(scope, tensor, indices, width),
+                                               getElementTypeOrSelf(tensor))
+                                     : compute(tensor, indices);
   elements[tensor].emplace_back(Indices(indices), element);
   return element;
 }
@@ -46,7 +47,9 @@ ElementEmitter::Element ElementEmitter::compute(Value tensor, ArrayRef<Index> in
   if (auto reshape = dyn_cast<ReshapeOp>(op))
     return throughReshape(reshape, indices);
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
-    return fromReg(b.constant(cast<SplatElementsAttr>(constant.getValue()).getSplatValue<Attribute>(), type), type);
+    return fromReg(
+        b.constant(cast<SplatElementsAttr>(constant.getValue()).getSplatValue<Attribute>(), type),
+        type);
   if (isa<tensor::FromElementsOp>(op))
     return fromReg(scope.scalar(op->getOperand(0)), type);
   assert(isa<tensor::EmptyOp>(op) && "this op cannot be fused");
@@ -71,7 +74,8 @@ ElementEmitter::Frame &ElementEmitter::frameAt(linalg::GenericOp generic, ArrayR
   for (const std::unique_ptr<Frame> &frame : known)
     if (llvm::equal(frame->loops, loops))
       return *frame;
-  return *known.emplace_back(std::make_unique<Frame>(Frame{generic, Indices(loops), {}}));
+  return *known.emplace_back(
+      std::make_unique<Frame>(Frame{generic, Indices(loops), DenseMap<Value, Element>()}));
 }
 
 ElementEmitter::Element ElementEmitter::valueIn(Frame &frame, Value value) {
@@ -99,21 +103,26 @@ void ElementEmitter::emitOp(Frame &frame, Operation *op) {
     return;
   }
   if (auto dimOp = dyn_cast<tensor::DimOp>(op)) {
-    frame.values[first] = {nullptr, Index::of(scope.size(sizeOf(dimOp.getSource(), *dimOp.getConstantIndex())))};
+    frame.values[first] = {
+        nullptr, Index::of(scope.size(sizeOf(dimOp.getSource(), *dimOp.getConstantIndex())))};
     return;
   }
   if (auto extract = dyn_cast<tensor::ExtractOp>(op)) {
-    auto indices = llvm::map_to_vector<4>(extract.getIndices(), [&](Value index) { return valueIn(frame, index).index; });
+    auto indices = llvm::map_to_vector<4>(extract.getIndices(),
+                                          [&](Value index) { return valueIn(frame, index).index; });
     Element element = elementOf(extract.getTensor(), indices);
     frame.values[first] = element;
     return;
   }
-  auto operands = llvm::map_to_vector<3>(op->getOperands(), [&](Value operand) { return valueIn(frame, operand); });
-  if (std::optional<Index> form = first.getType().isIndex() ? linearForm(op, operands) : std::nullopt) {
+  auto operands = llvm::map_to_vector<3>(op->getOperands(),
+                                         [&](Value operand) { return valueIn(frame, operand); });
+  if (std::optional<Index> form =
+          first.getType().isIndex() ? linearForm(op, operands) : std::nullopt) {
     frame.values[first] = {nullptr, *form};
     return;
   }
-  auto regs = llvm::map_to_vector<3>(operands, [&](const Element &operand) { return regOf(operand); });
+  auto regs =
+      llvm::map_to_vector<3>(operands, [&](const Element &operand) { return regOf(operand); });
   for (auto [result, reg] : llvm::zip_equal(op->getResults(), emitScalarOp(b, op, regs)))
     frame.values[result] = fromReg(reg, result.getType());
 }
@@ -143,8 +152,10 @@ Index ElementEmitter::evaluate(AffineExpr expr, ArrayRef<Index> loops) {
     return left * right;
 
   // Affine division rounds down, also below zero.
-  Reg dividend = left.plus(b, expr.getKind() == AffineExprKind::CeilDiv ? right - 1 : 0).value(b, width);
-  Reg sign = b.CreateAShr(dividend, 63), divisor = llvm::ConstantInt::get(dividend->getType(), right);
+  Reg dividend =
+      left.plus(b, expr.getKind() == AffineExprKind::CeilDiv ? right - 1 : 0).value(b, width);
+  Reg sign = b.CreateAShr(dividend, 63),
+      divisor = llvm::ConstantInt::get(dividend->getType(), right);
   Index quotient = Index::of(b.CreateXor(b.CreateUDiv(b.CreateXor(dividend, sign), divisor), sign));
   return expr.getKind() == AffineExprKind::Mod ? left.plus(b, quotient * -right) : quotient;
 }

@@ -36,7 +36,9 @@ private:
     DenseMap<Value, Element> values;
   };
 
-  Reg regOf(const Element &element) { return element.reg ? element.reg : element.index.value(b, width); }
+  Reg regOf(const Element &element) {
+    return element.reg ? element.reg : element.index.value(b, width);
+  }
   static Element fromReg(Reg reg, Type type);
   bool isStored(Value tensor) const;
   Element elementOf(Value tensor, ArrayRef<Index> indices);

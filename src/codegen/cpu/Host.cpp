@@ -4,6 +4,7 @@
 #include "codegen/cpu/Launch.h"
 #include "codegen/cpu/Scalar.h"
 #include "kina/generated.h"
+#include "support/Diagnostics.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -15,20 +16,24 @@ constexpr uint8_t kPoisonByte = 0xff;
 
 class HostEmitter : public Scope {
 public:
-  HostEmitter(Library &library, llvm::Function *code, const Plan &plan, const EntryCode &entry, bool isInitializer)
-      : Scope(code, library.target, plan), library(library), entry(entry), isInitializer(isInitializer),
-        arguments(code->getArg(1)), results(code->getArg(2)),
+  HostEmitter(Library &library, llvm::Function *code, const Plan &plan, const EntryCode &entry,
+              bool isInitializer)
+      : Scope(code, library.target, plan), library(library), entry(entry),
+        isInitializer(isInitializer), arguments(code->getArg(1)), results(code->getArg(2)),
         context(pointerAt(code->getArg(0), offsetof(kina_frame, context))),
         arena(pointerAt(code->getArg(0), offsetof(kina_frame, arena))),
         constants(pointerAt(code->getArg(0), offsetof(kina_frame, constants))),
-        launcher(library, *this, context, pointerAt(code->getArg(0), offsetof(kina_frame, scratch))) {}
+        launcher(library, *this, context,
+                 pointerAt(code->getArg(0), offsetof(kina_frame, scratch))) {}
 
   void run(func::FuncOp function) {
-    for (auto [argument, parameter] : llvm::zip(function.getArguments(), entry.signature->arguments)) {
+    for (auto [argument, parameter] :
+         llvm::zip(function.getArguments(), entry.signature->arguments)) {
       SmallVector<Reg> &sizes = dynamicSizes[argument];
       for (auto [dim, size] : llvm::enumerate(parameter.type.sizes))
         if (size == KINA_DYNAMIC)
-          sizes.push_back(b.CreateLoad(b.getInt64Ty(), sizeAddress(arguments, argument.getArgNumber(), dim)));
+          sizes.push_back(
+              b.CreateLoad(b.getInt64Ty(), sizeAddress(arguments, argument.getArgNumber(), dim)));
     }
     for (const Transfer &donation : plan.donations) {
       Reg from = address(donation.from);
@@ -47,8 +52,9 @@ public:
     int64_t place = buffer->place, declared = entry.signature->arguments.size();
     switch (buffer->kind) {
     case Buffer::Kind::Argument:
-      return place < declared ? pointerAt(arguments, place * sizeof(kina_tensor))
-                              : b.advance(constants, b.size(entry.constantOffsets[place - declared]));
+      return place < declared
+                 ? pointerAt(arguments, place * sizeof(kina_tensor))
+                 : b.advance(constants, b.size(entry.constantOffsets[place - declared]));
     case Buffer::Kind::Result:
       return isInitializer ? b.advance(constants, b.size(entry.constantOffsets[place]))
                            : pointerAt(results, place * sizeof(kina_tensor));
@@ -65,7 +71,9 @@ private:
   /// What a loop or branch passes on for one value: a scalar, or a tensor's dynamic sizes.
   using Carried = SmallVector<Variable, 1>;
 
-  Reg pointerAt(Reg base, int64_t offset) { return b.CreateLoad(b.getPtrTy(), b.advance(base, b.size(offset))); }
+  Reg pointerAt(Reg base, int64_t offset) {
+    return b.CreateLoad(b.getPtrTy(), b.advance(base, b.size(offset)));
+  }
 
   Reg sizeAddress(Reg tensors, int64_t position, int64_t dim) {
     Reg sizes = pointerAt(tensors, position * sizeof(kina_tensor) + offsetof(kina_tensor, sizes));
@@ -96,7 +104,8 @@ private:
       SmallVector<Reg> sizes = dynamicSizesOf(value);
       const Reg *next = sizes.begin();
       for (auto [dim, size] : llvm::enumerate(entry.signature->results[position].type.sizes))
-        b.CreateStore(size == KINA_DYNAMIC ? *next++ : b.size(size), sizeAddress(results, position, dim));
+        b.CreateStore(size == KINA_DYNAMIC ? *next++ : b.size(size),
+                      sizeAddress(results, position, dim));
     }
   }
 
@@ -121,7 +130,8 @@ private:
   void transfer(const Transfer &transfer) {
     Reg bytes = bytesOf(transfer.value);
     if (transfer.to->kind == Buffer::Kind::Slot) {
-      Reg memory = b.callExternal("kina_rt_reserve", b.getPtrTy(), {context, b.size(transfer.to->place), bytes});
+      Reg memory = b.callExternal("kina_rt_reserve", b.getPtrTy(),
+                                  {context, b.size(transfer.to->place), bytes});
       b.branch(b.CreateIsNull(memory), [&] { b.CreateRet(b.getInt32(KINA_OUT_OF_MEMORY)); });
       b.set(pointerTo(transfer.to), memory);
     }
@@ -142,15 +152,16 @@ private:
       } else if (!step.op->hasTrait<OpTrait::IsTerminator>() && !isa<tensor::EmptyOp>(step.op)) {
         llvm::TypeSwitch<Operation *>(step.op)
             .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto op) { emit(op, step.regions); })
-            .Case<tensor::DimOp, tensor::ExtractOp, tensor::InsertOp, tensor::FromElementsOp, AssertOp,
-                  CallRuntimeOp>([&](auto op) { emit(op); })
+            .Case<tensor::DimOp, tensor::ExtractOp, tensor::InsertOp, tensor::FromElementsOp,
+                  AssertOp, CallRuntimeOp>([&](auto op) { emit(op); })
             .Default([&](Operation *op) { emitScalar(op); });
       }
     }
   }
 
   void emitScalar(Operation *op) {
-    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return scalar(operand); });
+    auto operands =
+        llvm::map_to_vector(op->getOperands(), [&](Value operand) { return scalar(operand); });
     for (auto [result, reg] : llvm::zip_equal(op->getResults(), emitScalarOp(b, op, operands)))
       scalars[result] = reg;
   }
@@ -187,14 +198,16 @@ private:
   }
 
   Reg integerArray(ValueRange values) {
-    return arrayOf(b.getInt64Ty(), llvm::map_to_vector(values, [&](Value value) { return scalar(value); }));
+    return arrayOf(b.getInt64Ty(),
+                   llvm::map_to_vector(values, [&](Value value) { return scalar(value); }));
   }
 
   void emit(AssertOp op) {
     b.branch(b.CreateNot(scalar(op.getCondition())), [&] {
-      std::string place = describeLocation(op.getLoc());
+      std::string place = formatPlace(op.getLoc());
       Reg message = library.text((place.empty() ? "" : place + ": ") + op.getMessage().str());
-      Reg operands[] = {context, message, integerArray(op.getValues()), b.size(op.getValues().size())};
+      Reg operands[] = {context, message, integerArray(op.getValues()),
+                        b.size(op.getValues().size())};
       b.CreateRet(b.callExternal("kina_rt_fail", b.getInt32Ty(), operands));
       // A check that is known to fail still has code after it.
       b.SetInsertPoint(b.newBlock());
@@ -206,14 +219,17 @@ private:
     for (Value input : op.getInputs())
       addresses.push_back(address(plan.placeOf(input)));
     for (Value result : op.getResults())
-      addresses.push_back(op.getLends() ? llvm::ConstantPointerNull::get(b.getPtrTy()) : address(plan.placeOf(result)));
+      addresses.push_back(op.getLends() ? llvm::ConstantPointerNull::get(b.getPtrTy())
+                                        : address(plan.placeOf(result)));
     Reg tensors = arrayOf(b.getPtrTy(), addresses);
-    Reg status = b.callExternal(op.getCallee(), b.getInt32Ty(),
-                                {context, library.text(op.getPayload()), integerArray(op.getIntegers()), tensors});
+    Reg status = b.callExternal(
+        op.getCallee(), b.getInt32Ty(),
+        {context, library.text(op.getPayload()), integerArray(op.getIntegers()), tensors});
     b.branch(b.CreateIsNotNull(status), [&] { b.CreateRet(status); });
     if (op.getLends())
       for (auto [i, result] : llvm::enumerate(op.getResults()))
-        b.set(pointerTo(plan.placeOf(result)), pointerAt(tensors, (op.getInputs().size() + i) * sizeof(void *)));
+        b.set(pointerTo(plan.placeOf(result)),
+              pointerAt(tensors, (op.getInputs().size() + i) * sizeof(void *)));
   }
 
   SmallVector<Carried> declare(TypeRange types) {
@@ -229,8 +245,8 @@ private:
 
   void pass(ArrayRef<Carried> all, ValueRange values) {
     for (auto [carried, value] : llvm::zip_equal(all, values))
-      for (auto [variable, reg] :
-           llvm::zip_equal(carried, isTensor(value) ? dynamicSizesOf(value) : SmallVector<Reg>{scalar(value)}))
+      for (auto [variable, reg] : llvm::zip_equal(
+               carried, isTensor(value) ? dynamicSizesOf(value) : SmallVector<Reg>{scalar(value)}))
         b.set(variable, reg);
   }
 
@@ -268,9 +284,11 @@ private:
                pass(carried, loop.getYieldedValues());
                // A counter that would wrap round ends the loop.
                Reg step = scalar(loop.getStep());
-               auto saturating = loop.getUnsignedCmp() ? llvm::Intrinsic::uadd_sat : llvm::Intrinsic::sadd_sat;
-               b.set(counter, knownValue(step) == 1 ? b.CreateAdd(index, step)
-                                                    : b.CreateBinaryIntrinsic(saturating, index, step));
+               auto saturating =
+                   loop.getUnsignedCmp() ? llvm::Intrinsic::uadd_sat : llvm::Intrinsic::sadd_sat;
+               b.set(counter, knownValue(step) == 1
+                                  ? b.CreateAdd(index, step)
+                                  : b.CreateBinaryIntrinsic(saturating, index, step));
              });
     receive(carried, loop.getResults());
   }
@@ -299,7 +317,9 @@ private:
       if (!steps.empty())
         pass(carried, steps.back().op->getOperands());
     };
-    b.branch(scalar(branch.getCondition()), [&] { emitRegion(regions[0]); }, [&] { emitRegion(regions[1]); });
+    b.branch(
+        scalar(branch.getCondition()), [&] { emitRegion(regions[0]); },
+        [&] { emitRegion(regions[1]); });
     receive(carried, branch.getResults());
   }
 
@@ -319,7 +339,8 @@ private:
 
 llvm::Function *emitHostFunction(Library &library, func::FuncOp function, const EntryCode &entry) {
   llvm::IRBuilder<> b(library.module.getContext());
-  auto *type = llvm::FunctionType::get(b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy(), b.getPtrTy()}, false);
+  auto *type =
+      llvm::FunctionType::get(b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy(), b.getPtrTy()}, false);
   llvm::Function *code = llvm::Function::Create(type, llvm::Function::InternalLinkage,
                                                 "kina.host." + function.getName(), library.module);
   Plan plan = makePlan(function, library.options.reuseMemory);

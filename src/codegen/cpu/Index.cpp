@@ -5,7 +5,9 @@
 namespace kina::cpu {
 
 static int64_t wrappingSum(int64_t left, int64_t right) { return uint64_t(left) + uint64_t(right); }
-static int64_t wrappingProduct(int64_t left, int64_t right) { return uint64_t(left) * uint64_t(right); }
+static int64_t wrappingProduct(int64_t left, int64_t right) {
+  return uint64_t(left) * uint64_t(right);
+}
 
 Index Index::of(Reg value) {
   Index index;
@@ -37,7 +39,8 @@ Index Index::operator*(int64_t factor) const {
 }
 
 static Reg scaled(CodeBuilder &b, Reg value, int64_t scale) {
-  return scale == 1 ? value : b.CreateMul(value, llvm::ConstantInt::getSigned(value->getType(), scale));
+  return scale == 1 ? value
+                    : b.CreateMul(value, llvm::ConstantInt::getSigned(value->getType(), scale));
 }
 
 Index Index::plus(CodeBuilder &b, const Index &other) const {
@@ -45,7 +48,8 @@ Index Index::plus(CodeBuilder &b, const Index &other) const {
   result.constant = wrappingSum(constant, other.constant);
   result.laneStride = wrappingSum(laneStride, other.laneStride);
   for (const Term &term : other.terms) {
-    Term *same = llvm::find_if(result.terms, [&](const Term &own) { return own.scalar == term.scalar; });
+    Term *same =
+        llvm::find_if(result.terms, [&](const Term &own) { return own.scalar == term.scalar; });
     if (same == result.terms.end())
       result.terms.push_back(term);
     else
@@ -83,7 +87,8 @@ std::pair<Index, Index> Index::divide(CodeBuilder &b, int64_t divisor, int64_t w
   int64_t grain = divisor;
   for (const Term &term : terms)
     grain = term.scale < 0 ? 1 : std::gcd(grain, term.scale);
-  if (perLane || constant < 0 || laneStride < 0 || constant % grain + laneStride * (width - 1) >= grain) {
+  if (perLane || constant < 0 || laneStride < 0 ||
+      constant % grain + laneStride * (width - 1) >= grain) {
     Reg whole = value(b, width), by = llvm::ConstantInt::get(whole->getType(), divisor);
     Index quotient = of(b.CreateUDiv(whole, by));
     return {quotient, of(b.CreateURem(whole, by))};
@@ -112,7 +117,8 @@ std::optional<int64_t> Index::known() const {
 Index Index::lane(CodeBuilder &b, int64_t lane) const {
   Index result = wrappingSum(constant, wrappingProduct(laneStride, lane));
   result.terms = terms;
-  return perLane ? result.plus(b, of(b.CreateExtractElement(perLane, lane)) * perLaneScale) : result;
+  return perLane ? result.plus(b, of(b.CreateExtractElement(perLane, lane)) * perLaneScale)
+                 : result;
 }
 
 SmallVector<Index::Term, 4> Index::termsByDepth(const CodeBuilder &b) const {

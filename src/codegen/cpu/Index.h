@@ -26,7 +26,9 @@ public:
   bool isUniform() const { return laneStride == 0 && !perLane; }
   std::optional<int64_t> known() const;
   /// The distance between neighbouring lanes, if it is fixed.
-  std::optional<int64_t> stride() const { return perLane ? std::nullopt : std::optional(laneStride); }
+  std::optional<int64_t> stride() const {
+    return perLane ? std::nullopt : std::optional(laneStride);
+  }
   Index lane(CodeBuilder &b, int64_t lane) const;
 
   /// A scalar if the index is uniform, else a vector.

@@ -8,8 +8,10 @@ enum KernelArgument { Captures, Begin, End, Scratch };
 } // namespace
 
 llvm::FunctionType *kernelType(llvm::LLVMContext &context) {
-  llvm::Type *pointer = llvm::PointerType::getUnqual(context), *size = llvm::Type::getInt64Ty(context);
-  return llvm::FunctionType::get(llvm::Type::getVoidTy(context), {pointer, size, size, pointer}, false);
+  llvm::Type *pointer = llvm::PointerType::getUnqual(context),
+             *size = llvm::Type::getInt64Ty(context);
+  return llvm::FunctionType::get(llvm::Type::getVoidTy(context), {pointer, size, size, pointer},
+                                 false);
 }
 
 KernelScope::KernelScope(llvm::Function *function, Scope &host, const Kernel &kernel)
@@ -28,7 +30,8 @@ Reg KernelScope::capture(Reg hostValue) {
     loaded = entry.CreateLoad(hostValue->getType(),
                               entry.CreatePtrAdd(function->getArg(Captures), b.size(captureBytes)));
     captures.emplace_back(hostValue, captureBytes);
-    captureBytes += llvm::alignTo(b.module().getDataLayout().getTypeAllocSize(hostValue->getType()), 8);
+    captureBytes +=
+        llvm::alignTo(b.module().getDataLayout().getTypeAllocSize(hostValue->getType()), 8);
   }
   return loaded;
 }
@@ -53,7 +56,8 @@ Reg KernelScope::address(const Buffer *buffer) {
     }
   }
   Reg base = scratch(buffer->place + buffer->bytes);
-  return addresses[buffer] = llvm::IRBuilder<>(b.entryEnd()).CreatePtrAdd(base, b.size(buffer->place));
+  return addresses[buffer] =
+             llvm::IRBuilder<>(b.entryEnd()).CreatePtrAdd(base, b.size(buffer->place));
 }
 
 void KernelScope::forEachTask(ArrayRef<Reg> hostExtents, function_ref<void(ArrayRef<Reg>)> body) {

@@ -48,7 +48,8 @@ void emitBlockedMap(KernelScope &scope);
 void emitContraction(KernelScope &scope);
 
 /// The results of a stage's reduction at `point`, where `width` lanes run along its vectorDim.
-SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point, int64_t width);
+SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point,
+                               int64_t width);
 
 /// How many lanes to compute at once, for a body of `cost` scalar ops on the stage's types.
 int64_t chooseWidth(const CpuTarget &target, const Stage &stage, int64_t cost);

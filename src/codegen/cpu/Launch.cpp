@@ -1,14 +1,16 @@
 #include "codegen/cpu/Launch.h"
 
 #include "codegen/cpu/KernelScope.h"
+#include "support/Diagnostics.h"
 
 namespace kina::cpu {
 
-/// Below this, handing work to another core, and fetching its results back, costs more than it saves.
+/// Below this, handing work to another core, and fetching its results back, costs more than it
+/// saves.
 constexpr int64_t kFewestSharedCycles = 6000;
 
 static KernelProfile profileOf(const Kernel &kernel, const Plan &plan) {
-  KernelProfile profile{describe(kernel), describeLocation(kernel.stages[0].members[0].value.getLoc())};
+  KernelProfile profile{describe(kernel), formatPlace(kernel.stages[0].members[0].value.getLoc())};
   auto bytesOf = [](Value value) {
     return tensorTypeOf(value).hasStaticShape() ? staticBytes(tensorTypeOf(value)) : 0;
   };
@@ -21,7 +23,8 @@ static KernelProfile profileOf(const Kernel &kernel, const Plan &plan) {
       profile.flops += 2 * estimateProduct(loopSizesOf(stage.reduction), /*guess=*/0);
     for (const Member &store : stage.stores)
       if (plan.placeOf(store.value)->kind != Buffer::Kind::Row)
-        profile.bytes += bytesOf(targetOf(store.value) ? store.value.getDefiningOp()->getOperand(0) : store.value);
+        profile.bytes += bytesOf(targetOf(store.value) ? store.value.getDefiningOp()->getOperand(0)
+                                                       : store.value);
   }
   return profile;
 }
@@ -54,25 +57,28 @@ void Launcher::launch(const Kernel &kernel) {
   }
   scope.b.CreateRetVoid();
   library.scratchBytes = std::max(library.scratchBytes, scope.scratchBytes);
-  start(library.finishKernel(scope.b.GetInsertBlock()->getParent()), scope.captures, scope.captureBytes,
-        scope.taskCount, estimateCycles(kernel), [&] { return profileOf(kernel, host.plan); });
+  start(library.finishKernel(scope.b.GetInsertBlock()->getParent()), scope.captures,
+        scope.captureBytes, scope.taskCount, estimateCycles(kernel),
+        [&] { return profileOf(kernel, host.plan); });
 }
 
 void Launcher::copy(Reg to, Reg from, Reg bytes, Location location) {
-  if (std::optional<int64_t> known = knownValue(bytes); known && *known <= Library::kCopyPartBytes) {
+  if (std::optional<int64_t> known = knownValue(bytes);
+      known && *known <= Library::kCopyPartBytes) {
     if (*known != 0)
       b.CreateMemCpy(to, llvm::Align(1), from, llvm::Align(1), bytes);
     return;
   }
   constexpr int64_t kBytesPerCycle = 16;
   Reg tasks = b.divideUp(bytes, Library::kCopyPartBytes);
-  start(library.copyKernel(), {{to, 0}, {from, 8}, {bytes, 16}}, 24, tasks, b.divide(bytes, kBytesPerCycle), [&] {
-    return KernelProfile{"copy", describeLocation(location), 0, 2 * knownValue(bytes).value_or(0)};
-  });
+  start(library.copyKernel(), {{to, 0}, {from, 8}, {bytes, 16}}, 24, tasks,
+        b.divide(bytes, kBytesPerCycle), [&] {
+          return KernelProfile{"copy", formatPlace(location), 0, 2 * knownValue(bytes).value_or(0)};
+        });
 }
 
-void Launcher::start(llvm::Function *kernel, Captures captures, int64_t captureBytes, Reg tasks, Reg cycles,
-                     function_ref<KernelProfile()> profile) {
+void Launcher::start(llvm::Function *kernel, Captures captures, int64_t captureBytes, Reg tasks,
+                     Reg cycles, function_ref<KernelProfile()> profile) {
   if (!captureSpace)
     captureSpace = b.variable(b.getInt64Ty(), 0);
   int64_t words = std::max(*knownValue(captureSpace->getArraySize()), captureBytes / 8);
@@ -80,14 +86,19 @@ void Launcher::start(llvm::Function *kernel, Captures captures, int64_t captureB
   for (auto [value, offset] : captures)
     b.CreateStore(value, b.advance(captureSpace, b.size(offset)));
 
-  Reg began = library.options.profile ? b.callExternal("kina_rt_clock", b.getInt64Ty(), {}) : nullptr;
-  Reg isLarge = b.CreateICmpSGE(cycles, b.size(getenv("PAR") ? atoll(getenv("PAR")) : kFewestSharedCycles));
+  Reg began =
+      library.options.profile ? b.callExternal("kina_rt_clock", b.getInt64Ty(), {}) : nullptr;
+  Reg isLarge =
+      b.CreateICmpSGE(cycles, b.size(getenv("PAR") ? atoll(getenv("PAR")) : kFewestSharedCycles));
   b.branch(
       knownValue(tasks) == 1 ? b.getFalse() : isLarge,
-      [&] { b.callExternal("kina_rt_parallel", b.getVoidTy(), {context, kernel, captureSpace, tasks}); },
+      [&] {
+        b.callExternal("kina_rt_parallel", b.getVoidTy(), {context, kernel, captureSpace, tasks});
+      },
       [&] { b.CreateCall(kernel, {captureSpace, b.size(0), tasks, scratch}); });
   if (began) {
-    b.callExternal("kina_rt_record", b.getVoidTy(), {context, b.size(library.profiles.size()), began});
+    b.callExternal("kina_rt_record", b.getVoidTy(),
+                   {context, b.size(library.profiles.size()), began});
     library.profiles.push_back(profile());
   }
 }

@@ -3,22 +3,14 @@
 #include "codegen/cpu/KernelScope.h"
 
 #include "llvm/IR/StructuralHash.h"
-#include "llvm/Support/FormatVariadic.h"
 #include "llvm/Transforms/Utils/FunctionComparator.h"
 
 namespace kina::cpu {
 
-std::string describeLocation(Location location) {
-  auto place = location->findInstanceOf<FileLineColLoc>();
-  if (!place)
-    return "";
-  return llvm::formatv("{0}:{1}:{2}", place.getFilename().getValue(), place.getLine(), place.getColumn());
-}
-
 llvm::Function *Library::newKernel(StringRef name) {
   // Hidden rather than internal, since kernels are compiled into several objects.
-  llvm::Function *kernel = llvm::Function::Create(kernelType(module.getContext()),
-                                                  llvm::Function::ExternalLinkage, "kina." + name, module);
+  llvm::Function *kernel = llvm::Function::Create(
+      kernelType(module.getContext()), llvm::Function::ExternalLinkage, "kina." + name, module);
   kernel->setVisibility(llvm::Function::HiddenVisibility);
   return kernel;
 }
@@ -46,9 +38,11 @@ llvm::Function *Library::copyKernel() {
   auto captured = [&](llvm::Type *type, int64_t slot) {
     return b.CreateLoad(type, b.advance(copier->getArg(0), b.size(8 * slot)));
   };
-  Reg to = captured(b.getPtrTy(), 0), from = captured(b.getPtrTy(), 1), bytes = captured(b.getInt64Ty(), 2);
+  Reg to = captured(b.getPtrTy(), 0), from = captured(b.getPtrTy(), 1),
+      bytes = captured(b.getInt64Ty(), 2);
   Reg begin = b.multiply(copier->getArg(1), b.size(kCopyPartBytes));
-  Reg length = b.CreateSub(b.minimum(b.multiply(copier->getArg(2), b.size(kCopyPartBytes)), bytes), begin);
+  Reg length =
+      b.CreateSub(b.minimum(b.multiply(copier->getArg(2), b.size(kCopyPartBytes)), bytes), begin);
   to = b.advance(to, begin);
   b.CreateMemCpy(to, llvm::Align(1), b.advance(from, begin), llvm::Align(1), length);
   b.CreateRetVoid();
@@ -66,12 +60,14 @@ llvm::Constant *Library::literal(DenseElementsAttr data) {
     return known;
   ArrayRef<char> bytes = data.getRawData();
   SmallVector<char> unpacked;
-  if (auto integer = dyn_cast<IntegerType>(data.getElementType()); integer && integer.getWidth() < 8) {
+  if (auto integer = dyn_cast<IntegerType>(data.getElementType());
+      integer && integer.getWidth() < 8) {
     for (const APInt &value : data.getValues<APInt>())
       unpacked.push_back(char(value.getZExtValue()));
     bytes = unpacked;
   }
-  known = global(llvm::ConstantDataArray::getString(module.getContext(), StringRef(bytes.data(), bytes.size()),
+  known = global(llvm::ConstantDataArray::getString(module.getContext(),
+                                                    StringRef(bytes.data(), bytes.size()),
                                                     /*AddNull=*/false));
   cast<llvm::GlobalVariable>(known)->setAlignment(llvm::Align(64));
   return known;
@@ -84,7 +80,8 @@ llvm::Constant *Library::text(StringRef characters) {
 llvm::Constant *Library::array(ArrayRef<llvm::Constant *> items) {
   if (items.empty())
     return llvm::ConstantPointerNull::get(llvm::PointerType::getUnqual(module.getContext()));
-  return global(llvm::ConstantArray::get(llvm::ArrayType::get(items[0]->getType(), items.size()), items));
+  return global(
+      llvm::ConstantArray::get(llvm::ArrayType::get(items[0]->getType(), items.size()), items));
 }
 
 // The structs below follow kina/abi.h and kina/generated.h field by field.
@@ -97,8 +94,9 @@ llvm::Constant *Library::describe(ArrayRef<Parameter> parameters) {
     for (int64_t size : parameter.type.sizes)
       sizes.push_back(b.getInt64(size));
     described.push_back(llvm::ConstantStruct::getAnon(
-        {text(parameter.name), array(sizes), b.getInt32(sizes.size()), b.getInt32(parameter.type.element),
-         b.getInt32(parameter.isConstant), b.getInt32(parameter.donatedTo.value_or(-1))}));
+        {text(parameter.name), array(sizes), b.getInt32(sizes.size()),
+         b.getInt32(parameter.type.element), b.getInt32(parameter.isConstant),
+         b.getInt32(parameter.donatedTo.value_or(-1))}));
   }
   return array(described);
 }
@@ -112,7 +110,8 @@ void Library::describe(ArrayRef<EntryCode> entries) {
         {text(signature.name), describe(signature.arguments), describe(signature.results),
          b.getInt32(signature.arguments.size()), b.getInt32(signature.results.size())}));
     llvm::Constant *initialize = entry.initialize ? entry.initialize : array({});
-    codes.push_back(llvm::ConstantStruct::getAnon({initialize, entry.run, b.getInt64(entry.constantBytes)}));
+    codes.push_back(
+        llvm::ConstantStruct::getAnon({initialize, entry.run, b.getInt64(entry.constantBytes)}));
   }
   for (const KernelProfile &profile : profiles)
     kernelProfiles.push_back(llvm::ConstantStruct::getAnon(
@@ -121,7 +120,8 @@ void Library::describe(ArrayRef<EntryCode> entries) {
 
   auto *program = cast<llvm::GlobalVariable>(global(llvm::ConstantStruct::getAnon(
       {array(interfaces), array(codes), array(kernelProfiles), b.getInt64(entries.size()),
-       b.getInt64(profiles.size()), b.getInt64(slotCount), b.getInt64(arenaBytes), b.getInt64(scratchBytes)})));
+       b.getInt64(profiles.size()), b.getInt64(slotCount), b.getInt64(arenaBytes),
+       b.getInt64(scratchBytes)})));
   program->setName("kina_rt_program");
   program->setLinkage(llvm::GlobalValue::ExternalLinkage);
   program->setVisibility(llvm::GlobalValue::HiddenVisibility);

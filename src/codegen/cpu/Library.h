@@ -59,7 +59,4 @@ private:
   llvm::Function *copier = nullptr;
 };
 
-/// `file:line:column`, or nothing if the location has none.
-std::string describeLocation(Location location);
-
 } // namespace kina::cpu

@@ -73,10 +73,11 @@ private:
     forEachPoint(b, dims, sizes, point, [&] {
       if (stage.vectorDim < 0)
         return emitPoint(stage, point, 1);
-      forEachVector(b, sizes[stage.vectorDim], widthOf(stage), chunk, [&](const Index &first, int64_t width) {
-        point[stage.vectorDim] = first.consecutive(width);
-        emitPoint(stage, point, width);
-      });
+      forEachVector(b, sizes[stage.vectorDim], widthOf(stage), chunk,
+                    [&](const Index &first, int64_t width) {
+                      point[stage.vectorDim] = first.consecutive(width);
+                      emitPoint(stage, point, width);
+                    });
     });
   }
 

@@ -20,8 +20,8 @@ SmallVector<int64_t, 3> vectorWidths(const CodeBuilder &b, Reg size, int64_t wid
   return widths;
 }
 
-static void forEachStep(CodeBuilder &b, Reg size, int64_t width, Chunk chunk, ArrayRef<int64_t> widths,
-                        function_ref<void(const Index &, int64_t)> body) {
+static void forEachStep(CodeBuilder &b, Reg size, int64_t width, Chunk chunk,
+                        ArrayRef<int64_t> widths, function_ref<void(const Index &, int64_t)> body) {
   std::optional<int64_t> known = knownValue(size);
   Reg whole = b.divide(size, width), count = whole, isLastChunk = b.getTrue();
   Index start;

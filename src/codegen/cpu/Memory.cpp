@@ -32,7 +32,8 @@ Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, in
                  bool isReadOnly) {
   if (auto complex = dyn_cast<ComplexType>(element)) {
     auto part = [&](int64_t which) {
-      return loadElements(b, base, (offset * 2).plus(b, which), complex.getElementType(), width, isReadOnly);
+      return loadElements(b, base, (offset * 2).plus(b, which), complex.getElementType(), width,
+                          isReadOnly);
     };
     Reg real = part(0);
     return b.makeComplex(real, part(1));
@@ -40,9 +41,11 @@ Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, in
   int64_t bytes = elementBytes(element);
   auto load = [&](int64_t firstLane, int64_t count) -> Reg {
     Reg address = offset.lane(b, firstLane).addressIn(b, base, bytes);
-    llvm::LoadInst *loaded = b.CreateAlignedLoad(memoryType(b, element, count), address, llvm::Align(bytes));
+    llvm::LoadInst *loaded =
+        b.CreateAlignedLoad(memoryType(b, element, count), address, llvm::Align(bytes));
     if (isReadOnly)
-      loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(b.getContext(), {}));
+      loaded->setMetadata(llvm::LLVMContext::MD_invariant_load,
+                          llvm::MDNode::get(b.getContext(), {}));
     return loaded;
   };
 
@@ -60,7 +63,8 @@ Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, in
     for (int64_t lane = 0; lane < width; ++lane)
       mask.push_back(2 * lane + (2 * lane >= width));
     Reg low = load(0, width);
-    Reg high = b.CreateAlignedLoad(low->getType(), offset.lane(b, 0).plus(b, width - 1).addressIn(b, base, bytes),
+    Reg high = b.CreateAlignedLoad(low->getType(),
+                                   offset.lane(b, 0).plus(b, width - 1).addressIn(b, base, bytes),
                                    llvm::Align(bytes));
     value = b.CreateShuffleVector(low, high, mask);
   } else {
@@ -70,7 +74,8 @@ Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, in
   }
   if (element.isInteger(1))
     return b.CreateIsNotNull(value);
-  return isa<IntegerType>(element) ? b.CreateTrunc(value, b.registerType(element, widthOf(value))) : value;
+  return isa<IntegerType>(element) ? b.CreateTrunc(value, b.registerType(element, widthOf(value)))
+                                   : value;
 }
 
 void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Type element,
@@ -99,13 +104,14 @@ void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Typ
 Reg loadTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
   const Buffer *buffer = scope.plan.placeOf(tensor);
   Reg base = scope.address(buffer);
-  return loadElements(scope.b, base, offsetOf(scope, tensor, indices, width), getElementTypeOrSelf(tensor),
-                      width, scope.isReadOnly(buffer));
+  return loadElements(scope.b, base, offsetOf(scope, tensor, indices, width),
+                      getElementTypeOrSelf(tensor), width, scope.isReadOnly(buffer));
 }
 
 void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices, int64_t width) {
   Reg base = scope.address(scope.plan.placeOf(tensor));
-  storeElements(scope.b, value, base, offsetOf(scope, tensor, indices, width), getElementTypeOrSelf(tensor), width);
+  storeElements(scope.b, value, base, offsetOf(scope, tensor, indices, width),
+                getElementTypeOrSelf(tensor), width);
 }
 
 Indices indicesInWhole(Scope &scope, OffsetSizeAndStrideOpInterface slice, ArrayRef<Index> indices,
@@ -116,7 +122,8 @@ Indices indicesInWhole(Scope &scope, OffsetSizeAndStrideOpInterface slice, Array
        llvm::zip_equal(slice.getMixedOffsets(), slice.getStaticSizes(), slice.getMixedStrides())) {
     whole.push_back(Index::of(scope.size(offset)));
     if (size != 1)
-      whole.back() = whole.back().plus(scope.b, (next++)->times(scope.b, scope.size(stride), width));
+      whole.back() =
+          whole.back().plus(scope.b, (next++)->times(scope.b, scope.size(stride), width));
   }
   return whole;
 }

@@ -23,8 +23,9 @@ public:
     ElementEmitter elements(scope, width);
     for (auto [init, member] : llvm::zip(generic.getOutputs(), stage.members))
       starts.push_back(b.splat(elements.element(init, indicesAt(member.access, point)), width));
-    stepCount = estimateProduct(llvm::map_to_vector(outerLoops, [&](int64_t loop) { return loopSizes[loop]; }),
-                                /*guess=*/1 << 20);
+    stepCount = estimateProduct(
+        llvm::map_to_vector(outerLoops, [&](int64_t loop) { return loopSizes[loop]; }),
+        /*guess=*/1 << 20);
     innerLoop = isRow() ? stage.vectorLoop : outerLoops.back();
     llvm::erase(outerLoops, innerLoop);
     lanesAlongLoop = isRow() ? chooseWidth(b.target, stage, stage.stepCost) : 1;
@@ -66,7 +67,8 @@ private:
 
   SmallVector<Reg> sumInBlocks() {
     llvm::Type *floats = starts[0]->getType(), *doubles = floats->getWithNewType(b.getDoubleTy());
-    auto totals = llvm::map_to_vector(starts, [&](Reg start) { return b.variableHolding(b.CreateFPExt(start, doubles)); });
+    auto totals = llvm::map_to_vector(
+        starts, [&](Reg start) { return b.variableHolding(b.CreateFPExt(start, doubles)); });
     forEachPoint(b, outerLoops, sizes, loops, [&] {
       b.repeat(b.divideUp(sizes[innerLoop], kLongestF32Sum * lanesAlongLoop), [&](Reg block) {
         startPartials(/*fromInit=*/false);
@@ -77,7 +79,8 @@ private:
         }
       });
     });
-    return llvm::map_to_vector(totals, [&](Variable total) { return b.CreateFPTrunc(b.get(total), floats); });
+    return llvm::map_to_vector(
+        totals, [&](Variable total) { return b.CreateFPTrunc(b.get(total), floats); });
   }
 
   /// A value that changes no result when combined into it.
@@ -96,18 +99,23 @@ private:
 
   void startPartials(bool fromInit) {
     partials.clear();
-    for (int64_t each : isRow() ? vectorWidths(b, sizes[innerLoop], lanesAlongLoop) : SmallVector<int64_t, 3>{width}) {
+    for (int64_t each : isRow() ? vectorWidths(b, sizes[innerLoop], lanesAlongLoop)
+                                : SmallVector<int64_t, 3>{width}) {
       Partial &partial = partials.emplace_back(Partial{each, {}});
       for (unsigned i = 0; i < starts.size(); ++i)
-        partial.accumulators.push_back(b.variableHolding(b.splat(fromInit ? starts[i] : identityOf(i), each)));
+        partial.accumulators.push_back(
+            b.variableHolding(b.splat(fromInit ? starts[i] : identityOf(i), each)));
     }
   }
 
   void runInnerLoop(Chunk chunk) {
-    forEachVector(b, sizes[innerLoop], lanesAlongLoop, chunk, [&](const Index &first, int64_t lanes) {
-      loops[innerLoop] = first.consecutive(lanes);
-      step(*llvm::find_if(partials, [&](const Partial &partial) { return !isRow() || partial.width == lanes; }));
-    });
+    forEachVector(b, sizes[innerLoop], lanesAlongLoop, chunk,
+                  [&](const Index &first, int64_t lanes) {
+                    loops[innerLoop] = first.consecutive(lanes);
+                    step(*llvm::find_if(partials, [&](const Partial &partial) {
+                      return !isRow() || partial.width == lanes;
+                    }));
+                  });
   }
 
   void unroll(ArrayRef<int64_t> rest) {
@@ -120,9 +128,11 @@ private:
   }
 
   void step(const Partial &partial) {
-    auto old = llvm::map_to_vector(partial.accumulators, [&](Variable each) { return b.get(each); });
-    SmallVector<Reg> next = ElementEmitter(scope, partial.width)
-                                .bodyValues(generic, generic.getBody()->getTerminator()->getOperands(), loops, old);
+    auto old =
+        llvm::map_to_vector(partial.accumulators, [&](Variable each) { return b.get(each); });
+    SmallVector<Reg> next =
+        ElementEmitter(scope, partial.width)
+            .bodyValues(generic, generic.getBody()->getTerminator()->getOperands(), loops, old);
     for (auto [accumulator, value] : llvm::zip_equal(partial.accumulators, next))
       b.set(accumulator, b.splat(value, partial.width));
   }
@@ -179,7 +189,8 @@ private:
 
 } // namespace
 
-SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point, int64_t width) {
+SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point,
+                               int64_t width) {
   return ReductionEmitter(scope, stage, point, width).run();
 }
 

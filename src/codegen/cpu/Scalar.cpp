@@ -14,35 +14,58 @@ namespace Intrinsic = llvm::Intrinsic;
 
 std::optional<Instruction::BinaryOps> instructionOf(StringRef name) {
   return llvm::StringSwitch<std::optional<Instruction::BinaryOps>>(name)
-      .Case("addi", Instruction::Add).Case("subi", Instruction::Sub).Case("muli", Instruction::Mul)
-      .Case("divsi", Instruction::SDiv).Case("divui", Instruction::UDiv)
-      .Case("remsi", Instruction::SRem).Case("remui", Instruction::URem)
-      .Case("andi", Instruction::And).Case("ori", Instruction::Or).Case("xori", Instruction::Xor)
-      .Case("shli", Instruction::Shl).Case("shrsi", Instruction::AShr).Case("shrui", Instruction::LShr)
-      .Case("addf", Instruction::FAdd).Case("subf", Instruction::FSub).Case("mulf", Instruction::FMul)
-      .Case("divf", Instruction::FDiv).Case("remf", Instruction::FRem)
+      .Case("addi", Instruction::Add)
+      .Case("subi", Instruction::Sub)
+      .Case("muli", Instruction::Mul)
+      .Case("divsi", Instruction::SDiv)
+      .Case("divui", Instruction::UDiv)
+      .Case("remsi", Instruction::SRem)
+      .Case("remui", Instruction::URem)
+      .Case("andi", Instruction::And)
+      .Case("ori", Instruction::Or)
+      .Case("xori", Instruction::Xor)
+      .Case("shli", Instruction::Shl)
+      .Case("shrsi", Instruction::AShr)
+      .Case("shrui", Instruction::LShr)
+      .Case("addf", Instruction::FAdd)
+      .Case("subf", Instruction::FSub)
+      .Case("mulf", Instruction::FMul)
+      .Case("divf", Instruction::FDiv)
+      .Case("remf", Instruction::FRem)
       .Default(std::nullopt);
 }
 
 Intrinsic::ID intrinsicOf(StringRef name) {
   return llvm::StringSwitch<Intrinsic::ID>(name)
-      .Case("maxsi", Intrinsic::smax).Case("minsi", Intrinsic::smin)
-      .Case("maxui", Intrinsic::umax).Case("minui", Intrinsic::umin)
-      .Case("maximumf", Intrinsic::maximum).Case("minimumf", Intrinsic::minimum)
-      .Case("maxnumf", Intrinsic::maxnum).Case("minnumf", Intrinsic::minnum)
-      .Case("absf", Intrinsic::fabs).Case("copysign", Intrinsic::copysign)
-      .Case("sqrt", Intrinsic::sqrt).Case("fma", Intrinsic::fma)
-      .Case("floor", Intrinsic::floor).Case("ceil", Intrinsic::ceil).Case("trunc", Intrinsic::trunc)
-      .Case("round", Intrinsic::round).Case("roundeven", Intrinsic::roundeven)
-      .Case("absi", Intrinsic::abs).Case("ctpop", Intrinsic::ctpop)
-      .Case("ctlz", Intrinsic::ctlz).Case("cttz", Intrinsic::cttz)
+      .Case("maxsi", Intrinsic::smax)
+      .Case("minsi", Intrinsic::smin)
+      .Case("maxui", Intrinsic::umax)
+      .Case("minui", Intrinsic::umin)
+      .Case("maximumf", Intrinsic::maximum)
+      .Case("minimumf", Intrinsic::minimum)
+      .Case("maxnumf", Intrinsic::maxnum)
+      .Case("minnumf", Intrinsic::minnum)
+      .Case("absf", Intrinsic::fabs)
+      .Case("copysign", Intrinsic::copysign)
+      .Case("sqrt", Intrinsic::sqrt)
+      .Case("fma", Intrinsic::fma)
+      .Case("floor", Intrinsic::floor)
+      .Case("ceil", Intrinsic::ceil)
+      .Case("trunc", Intrinsic::trunc)
+      .Case("round", Intrinsic::round)
+      .Case("roundeven", Intrinsic::roundeven)
+      .Case("absi", Intrinsic::abs)
+      .Case("ctpop", Intrinsic::ctpop)
+      .Case("ctlz", Intrinsic::ctlz)
+      .Case("cttz", Intrinsic::cttz)
       .Default(Intrinsic::not_intrinsic);
 }
 
 /// The math dialect's ops that libm has under the same name.
 constexpr llvm::StringLiteral kLibmFunctions[] = {
-    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf", "erfc",
-    "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "sin", "sinh", "tan", "tanh"};
+    "acos",  "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt",
+    "cos",   "cosh",  "erf",  "erfc",  "exp",  "exp2",  "expm1", "log",
+    "log10", "log1p", "log2", "sin",   "sinh", "tan",   "tanh"};
 
 /// Whether exactly one scalar op uses `value`, however many fused tensors it passes through. If two
 /// did, fusing it into one would show them different numbers: x - max(x) could exceed zero.
@@ -63,7 +86,8 @@ bool hasOneScalarUser(Value value) {
 class ScalarEmitter {
 public:
   ScalarEmitter(CodeBuilder &b, Operation *op, ArrayRef<Reg> operands)
-      : b(b), op(op), name(op->getName().stripDialect()), type(op->getResult(0).getType()), x(operands) {
+      : b(b), op(op), name(op->getName().stripDialect()), type(op->getResult(0).getType()),
+        x(operands) {
     for (Reg operand : operands)
       width = std::max(width, widthOf(operand));
   }
@@ -74,7 +98,8 @@ public:
     if (Reg fused = emitMultiplyAdd())
       return {fused};
     for (auto [operand, operandType] : llvm::zip_equal(x, op->getOperandTypes()))
-      operand = b.splat(isSmallFloat(operandType) ? widenFloat(b, operand, operandType) : operand, width);
+      operand =
+          b.splat(isSmallFloat(operandType) ? widenFloat(b, operand, operandType) : operand, width);
 
     SmallVector<Reg, 2> results = emitPair();
     if (results.empty())
@@ -137,7 +162,8 @@ private:
       return {};
     llvm::Type *narrow = x[0]->getType();
     for (Reg &operand : x)
-      operand = b.CreateIntCast(operand, narrow->getExtendedType(), isa<arith::MulSIExtendedOp>(op));
+      operand =
+          b.CreateIntCast(operand, narrow->getExtendedType(), isa<arith::MulSIExtendedOp>(op));
     Reg product = b.CreateMul(x[0], x[1]);
     return {b.CreateTrunc(product, narrow),
             b.CreateTrunc(b.CreateLShr(product, narrow->getScalarSizeInBits()), narrow)};
@@ -145,17 +171,21 @@ private:
 
   Reg emitCast() {
     llvm::Type *to = b.registerType(type, width);
-    if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp, arith::IndexCastOp, arith::IndexCastUIOp>(op))
+    if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp, arith::IndexCastOp,
+            arith::IndexCastUIOp>(op))
       return b.CreateIntCast(x[0], to, isa<arith::ExtSIOp, arith::IndexCastOp>(op));
     if (isa<arith::FPToSIOp, arith::FPToUIOp>(op))
-      // Out of range gives poison, which a guard's select may drop; frozen, it is merely some value.
-      return b.CreateFreeze(isa<arith::FPToSIOp>(op) ? b.CreateFPToSI(x[0], to) : b.CreateFPToUI(x[0], to));
+      // Out of range gives poison, which a guard's select may drop; frozen, it is merely some
+      // value.
+      return b.CreateFreeze(isa<arith::FPToSIOp>(op) ? b.CreateFPToSI(x[0], to)
+                                                     : b.CreateFPToUI(x[0], to));
     if (isa<arith::ExtFOp, arith::TruncFOp>(op))
       return isSmallFloat(type) ? x[0] : b.CreateFPCast(x[0], to);
     if (!isa<arith::SIToFPOp, arith::UIToFPOp>(op))
       return nullptr;
     if (isSmallFloat(type))
-      to = b.typeLike(x[0]->getType()->getScalarSizeInBits() <= 16 ? b.getFloatTy() : b.getDoubleTy(), x[0]);
+      to = b.typeLike(
+          x[0]->getType()->getScalarSizeInBits() <= 16 ? b.getFloatTy() : b.getDoubleTy(), x[0]);
     return isa<arith::SIToFPOp>(op) ? b.CreateSIToFP(x[0], to) : b.CreateUIToFP(x[0], to);
   }
 
@@ -164,7 +194,9 @@ private:
       return nullptr;
     if (std::optional<Instruction::BinaryOps> instruction = instructionOf(name)) {
       Reg result = b.CreateBinOp(*instruction, x[0], x[1]);
-      return Instruction::isShift(*instruction) && !isa<llvm::Constant>(x[1]) ? b.CreateFreeze(result) : result;
+      return Instruction::isShift(*instruction) && !isa<llvm::Constant>(x[1])
+                 ? b.CreateFreeze(result)
+                 : result;
     }
     if (Intrinsic::ID intrinsic = intrinsicOf(name)) {
       if (isa<math::AbsIOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp>(op))
@@ -182,8 +214,9 @@ private:
 
   static llvm::CmpInst::Predicate predicateOf(arith::CmpIPredicate predicate) {
     using P = llvm::CmpInst;
-    constexpr P::Predicate kInOrder[] = {P::ICMP_EQ,  P::ICMP_NE,  P::ICMP_SLT, P::ICMP_SLE, P::ICMP_SGT,
-                                         P::ICMP_SGE, P::ICMP_ULT, P::ICMP_ULE, P::ICMP_UGT, P::ICMP_UGE};
+    constexpr P::Predicate kInOrder[] = {P::ICMP_EQ,  P::ICMP_NE,  P::ICMP_SLT, P::ICMP_SLE,
+                                         P::ICMP_SGT, P::ICMP_SGE, P::ICMP_ULT, P::ICMP_ULE,
+                                         P::ICMP_UGT, P::ICMP_UGE};
     return kInOrder[unsigned(predicate)];
   }
 
@@ -201,7 +234,8 @@ private:
     if (isa<arith::NegFOp>(op))
       return b.CreateFNeg(x[0]);
     if (isa<math::RsqrtOp>(op))
-      return b.CreateFDiv(llvm::ConstantFP::get(floats, 1), b.CreateUnaryIntrinsic(Intrinsic::sqrt, x[0]));
+      return b.CreateFDiv(llvm::ConstantFP::get(floats, 1),
+                          b.CreateUnaryIntrinsic(Intrinsic::sqrt, x[0]));
     if (isa<math::PowFOp>(op))
       return emitMathFunction(b, "pow", x);
     if (isa<math::FPowIOp>(op)) {
@@ -226,11 +260,13 @@ private:
       return b.CreateAdd(b.CreateUDiv(x[0], x[1]), b.CreateZExt(isInexact, integers));
     }
     if (isa<arith::CeilDivSIOp, arith::FloorDivSIOp>(op)) {
-      Reg quotient = b.CreateSDiv(x[0], x[1]), isInexact = b.CreateICmpNE(b.CreateSRem(x[0], x[1]), zero);
+      Reg quotient = b.CreateSDiv(x[0], x[1]),
+          isInexact = b.CreateICmpNE(b.CreateSRem(x[0], x[1]), zero);
       Reg isNegative = b.CreateICmpSLT(b.CreateXor(x[0], x[1]), zero);
       if (isa<arith::FloorDivSIOp>(op))
         return b.CreateSub(quotient, b.CreateZExt(b.CreateAnd(isInexact, isNegative), integers));
-      return b.CreateAdd(quotient, b.CreateZExt(b.CreateAnd(isInexact, b.CreateNot(isNegative)), integers));
+      return b.CreateAdd(quotient,
+                         b.CreateZExt(b.CreateAnd(isInexact, b.CreateNot(isNegative)), integers));
     }
     return isa<math::IPowIOp>(op) ? emitIntegerPower() : nullptr;
   }
@@ -239,7 +275,8 @@ private:
   Reg emitIntegerPower() {
     llvm::Type *integers = x[0]->getType();
     Reg zero = llvm::ConstantInt::get(integers, 0), one = llvm::ConstantInt::get(integers, 1);
-    Variable result = b.variableHolding(one), base = b.variableHolding(x[0]), exponent = b.variableHolding(x[1]);
+    Variable result = b.variableHolding(one), base = b.variableHolding(x[0]),
+             exponent = b.variableHolding(x[1]);
     b.repeat(b.size(integers->getScalarSizeInBits()), [&](Reg) {
       Reg factor = b.get(base), rest = b.get(exponent);
       Reg used = b.CreateSelect(b.CreateICmpNE(b.CreateAnd(rest, one), zero), factor, one);

@@ -68,7 +68,8 @@ Reg narrowFloat(CodeBuilder &b, Reg value, Type type) {
   auto word = [&](uint32_t pattern) { return llvm::ConstantInt::get(words, pattern); };
   int dropped = kF32Fraction - format.fraction;
   auto roundOff = [&](Reg bits) {
-    Reg half = b.CreateAdd(b.CreateAnd(b.CreateLShr(bits, dropped), 1), word((1U << (dropped - 1)) - 1));
+    Reg half =
+        b.CreateAdd(b.CreateAnd(b.CreateLShr(bits, dropped), 1), word((1U << (dropped - 1)) - 1));
     return b.CreateLShr(b.CreateAdd(bits, half), dropped);
   };
   Reg bits = b.CreateBitCast(value, words), isNan = b.CreateFCmpUNO(value, value);
@@ -84,7 +85,8 @@ Reg narrowFloat(CodeBuilder &b, Reg value, Type type) {
                              b.CreateBitCast(unit, value->getType()));
   Reg subnormal = b.CreateSub(b.CreateBitCast(shifted, words), unit);
   Reg isSubnormal = b.CreateICmpULT(magnitude, word((kF32Bias + 1 - format.bias) << kF32Fraction));
-  Reg result = b.CreateSelect(isNan, word(format.nan), b.CreateSelect(isSubnormal, subnormal, normal));
+  Reg result =
+      b.CreateSelect(isNan, word(format.nan), b.CreateSelect(isSubnormal, subnormal, normal));
   Reg sign = b.CreateAnd(b.CreateLShr(bits, 32 - format.bits), 1U << (format.bits - 1));
   return b.CreateTrunc(b.CreateOr(result, sign), narrow);
 }

@@ -5,7 +5,9 @@
 
 namespace kina::cpu {
 
-inline bool isSmallFloat(Type type) { return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32; }
+inline bool isSmallFloat(Type type) {
+  return isa<FloatType>(type) && type.getIntOrFloatBitWidth() < 32;
+}
 
 /// The f32 that the bits stand for.
 Reg widenFloat(CodeBuilder &b, Reg bits, Type type);

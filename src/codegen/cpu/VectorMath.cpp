@@ -1,5 +1,5 @@
-// The polynomials are minimax fits for the relative error of the whole function on the stated range,
-// with the highest power first. Each is good to a quarter of an ULP, so rounding dominates.
+// The polynomials are minimax fits for the relative error of the whole function on the stated
+// range, with the highest power first. Each is good to a quarter of an ULP, so rounding dominates.
 
 #include "codegen/cpu/VectorMath.h"
 
@@ -11,7 +11,8 @@ Reg callLibm(CodeBuilder &b, StringRef name, ArrayRef<Reg> operands) {
   std::string symbol = name.str() + (scalar->isFloatTy() ? "f" : "");
   if (widthOf(operands[0]) == 1)
     return b.callExternal(symbol, scalar, operands);
-  auto arrays = llvm::map_to_vector(operands, [&](Reg operand) { return b.variableHolding(operand); });
+  auto arrays =
+      llvm::map_to_vector(operands, [&](Reg operand) { return b.variableHolding(operand); });
   b.repeat(b.size(widthOf(operands[0])), [&](Reg lane) {
     SmallVector<Reg> arguments;
     for (Variable array : arrays)
@@ -30,14 +31,16 @@ constexpr double kLn2High = 0.693359375, kLn2Low = -2.12194440e-4;
 
 class F32Math {
 public:
-  F32Math(CodeBuilder &b, Reg like) : b(b), floats(like->getType()), words(b.typeLike(b.getInt32Ty(), like)) {}
+  F32Math(CodeBuilder &b, Reg like)
+      : b(b), floats(like->getType()), words(b.typeLike(b.getInt32Ty(), like)) {}
 
   Reg exp(Reg x) {
     Reg bounded = atMost(x, 89);
     // 2^n is applied as two factors, so that results near overflow and subnormal ones are right.
     auto [r, biased] = reduce(bounded, /*bias=*/2 * 127);
     // |r| <= ln(2) / 2.
-    Reg power = polynomial(r, {0.00138144672, 0.00836878084, 0.0416683927, 0.166665196, 0.49999994, 1, 1});
+    Reg power =
+        polynomial(r, {0.00138144672, 0.00836878084, 0.0416683927, 0.166665196, 0.49999994, 1, 1});
     Reg half = b.CreateLShr(biased, 1);
     Reg partial = b.CreateFMul(power, powerOfTwo(half));
     Reg result = b.CreateFMul(partial, powerOfTwo(b.CreateSub(biased, half)));
@@ -77,11 +80,12 @@ public:
   Reg erf(Reg x) {
     Reg size = atMost(abs(x), 4);
     // erf(x) / x - 1 in x^2, for |x| <= 1; then log(erfc(x)), up to 4.
-    Reg near = polynomial(b.CreateFMul(size, size), {7.85386073e-05, -0.000801019371, 0.00518832775,
-                                                     -0.0268538129, 0.112835854, -0.37612626, 0.128379166});
+    Reg near = polynomial(b.CreateFMul(size, size),
+                          {7.85386073e-05, -0.000801019371, 0.00518832775, -0.0268538129,
+                           0.112835854, -0.37612626, 0.128379166});
     near = b.multiplyAdd(size, near, size);
-    Reg far = polynomial(size, {0.000186379257, -0.002947659, 0.0218380671, -0.103106759, -0.638144851,
-                                -1.12708914, -0.000341522304});
+    Reg far = polynomial(size, {0.000186379257, -0.002947659, 0.0218380671, -0.103106759,
+                                -0.638144851, -1.12708914, -0.000341522304});
     far = b.CreateFSub(number(1), exp(far));
     return withSignOf(x, b.CreateSelect(b.CreateFCmpOGT(size, number(1)), far, near));
   }
@@ -89,20 +93,23 @@ public:
   /// The cosine is the sine a quarter turn on.
   Reg sine(Reg x, bool isCosine) {
     // pi / 2 in two parts; the first times a count of quarter turns below 2^20 is exact in f64.
-    constexpr double kQuarterHigh = 1.57079632673412561417, kQuarterLow = 6.07710050650619224932e-11;
+    constexpr double kQuarterHigh = 1.57079632673412561417,
+                     kQuarterLow = 6.07710050650619224932e-11;
     constexpr double kLargestReduced = 1e6, kWideRounder = 0x1.8p52;
     llvm::Type *doubles = b.typeLike(b.getDoubleTy(), x);
     auto wide = [&](double value) { return llvm::ConstantFP::get(doubles, value); };
     Reg angle = b.CreateFPExt(x, doubles);
     Reg rounded = b.multiplyAdd(angle, wide(1 / (kQuarterHigh + kQuarterLow)), wide(kWideRounder));
     Reg turns = b.CreateFSub(rounded, wide(kWideRounder));
-    angle = b.multiplyAdd(turns, wide(-kQuarterLow), b.multiplyAdd(turns, wide(-kQuarterHigh), angle));
+    angle =
+        b.multiplyAdd(turns, wide(-kQuarterLow), b.multiplyAdd(turns, wide(-kQuarterHigh), angle));
     Reg quadrant = b.CreateTrunc(b.CreateBitCast(rounded, b.typeLike(b.getInt64Ty(), x)), words);
     quadrant = b.CreateAdd(quadrant, word(isCosine));
 
     // |r| <= pi / 4.
     Reg r = b.CreateFPTrunc(angle, floats), square = b.CreateFMul(r, r);
-    Reg odd = b.CreateFMul(r, polynomial(square, {-0.000195166562, 0.00833217334, -0.166666552, 1}));
+    Reg odd =
+        b.CreateFMul(r, polynomial(square, {-0.000195166562, 0.00833217334, -0.166666552, 1}));
     Reg even = polynomial(square, {2.43827217e-05, -0.00138866727, 0.0416666195, -0.5, 1});
     Reg chosen = b.CreateSelect(b.CreateICmpEQ(b.CreateAnd(quadrant, 1), word(0)), odd, even);
     Reg sign = b.CreateShl(b.CreateAnd(quadrant, 2), 30);
@@ -125,7 +132,9 @@ private:
   Reg atMost(Reg x, double limit) {
     return b.CreateSelect(b.CreateFCmpOLT(number(limit), x), number(limit), x);
   }
-  Reg powerOfTwo(Reg biasedExponent) { return b.CreateBitCast(b.CreateShl(biasedExponent, 23), floats); }
+  Reg powerOfTwo(Reg biasedExponent) {
+    return b.CreateBitCast(b.CreateShl(biasedExponent, 23), floats);
+  }
 
   Reg polynomial(Reg x, ArrayRef<double> coefficients) {
     Reg sum = number(coefficients.front());

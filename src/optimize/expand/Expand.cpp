@@ -5,22 +5,6 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace kina {
-namespace {
-
-struct ExpandStructuredOps : PassWrapper<ExpandStructuredOps, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpandStructuredOps)
-
-  StringRef getArgument() const override { return "kina-expand-structured-ops"; }
-  StringRef getDescription() const override {
-    return "Rewrite scatter, sort, scan, FFT and linear algebra into loops and generics";
-  }
-  void runOnOperation() override {
-    if (failed(expandStructuredOps(getOperation())))
-      signalPassFailure();
-  }
-};
-
-} // namespace
 
 static bool hasNoElements(Type type) {
   return llvm::is_contained(cast<ShapedType>(type).getShape(), 0);
@@ -63,10 +47,6 @@ LogicalResult expandStructuredOps(ModuleOp module) {
     return WalkResult::advance();
   });
   return failure(walk.wasInterrupted());
-}
-
-std::unique_ptr<Pass> createExpandStructuredOpsPass() {
-  return std::make_unique<ExpandStructuredOps>();
 }
 
 } // namespace kina
