@@ -332,7 +332,9 @@ static Value signum(Builder &b, ValueRange x, Sign sign) {
   Value one = b.scalar(type, 1);
   if (isa<FloatType>(type)) {
     Value isNonzero = b.make<arith::CmpFOp>(CmpFPredicate::ONE, x[0], b.scalar(type, 0));
-    return b.make<arith::SelectOp>(isNonzero, math::CopySignOp::create(b, one, x[0]), x[0]);
+    // The floor of a zero or NaN is itself, but with a slope of 0.
+    Value same = math::FloorOp::create(b, x[0]);
+    return b.make<arith::SelectOp>(isNonzero, math::CopySignOp::create(b, one, x[0]), same);
   }
   Value bounded = minimum(b, {x[0], one}, sign);
   return sign == Sign::Signed ? b.make<arith::MaxSIOp>(bounded, b.integer(type, -1)) : bounded;

@@ -35,7 +35,10 @@ static Real logGamma(Real x) {
   Value reflects = x < 0.5;
   Real z = where(reflects, 1 - x, x), t = z + 6.5;
   Real result = (z - 0.5) * (log(t) - 1) + log(lanczosSeries(z).first) + (std::log(2 * pi) / 2 - 7);
-  result = where(equal(abs(z - 1.5), 0.5), 0, result);
+  // Exact zeros at 1 and 2, as the start of each Taylor series, so that derivatives hold there too.
+  constexpr double kGamma = std::numbers::egamma, kZeta2 = pi * pi / 6;
+  result = where(equal(z, 1), (1 - z) * ((1 - z) * (kZeta2 / 2) + kGamma), result);
+  result = where(equal(z, 2), (z - 2) * ((z - 2) * ((kZeta2 - 1) / 2) + (1 - kGamma)), result);
   Real reflected = std::log(pi) - log(abs(reducedAngle(x).apply<math::SinOp>())) - result;
   return where(equal(abs(x), INFINITY), INFINITY, where(reflects, reflected, result));
 }
