@@ -2,11 +2,21 @@
 
 namespace kina::autodiff {
 
+/// Keeps outermost the masks that both share.
+static Number addUnderMasks(Number x, Number y) {
+  std::optional<Masked> first = Masked::match(x), second = Masked::match(y);
+  if (!first || !second || first->condition != second->condition ||
+      first->isTakenIfTrue != second->isTakenIfTrue)
+    return x + y;
+  return first->around(addUnderMasks(first->value, second->value));
+}
+
 void Cotangents::add(Value value, Value cotangent) {
   if (!cotangent)
     return;
-  Value sum = castLike(b, addValues(b, sums.lookup(value), cotangent), value);
-  sums[value] = sum;
+  if (has(value))
+    cotangent = addUnderMasks({b, sums[value]}, {b, cotangent});
+  sums[value] = castLike(b, cotangent, value);
 }
 
 void Cotangents::send(Value value, Value cotangent) {

@@ -1,5 +1,7 @@
 #include "autodiff/Number.h"
 
+#include "mlir/IR/Matchers.h"
+
 namespace kina::autodiff {
 
 Number operator-(Number x) { return x.isZero() ? x : x.apply<arith::NegFOp, complex::NegOp>(); }
@@ -26,6 +28,26 @@ Number where(Value condition, Number x, Number y) {
   Value taken = x.isZero() ? y.constant(0) : x;
   Value other = y.isZero() ? x.constant(0) : y;
   return x.with(arith::SelectOp::create(x.b, condition, taken, other));
+}
+
+static bool isZeroConstant(Value value) {
+  if (auto constant = value.getDefiningOp<complex::ConstantOp>())
+    return llvm::all_of(constant.getValue().getAsValueRange<FloatAttr>(),
+                        [](const APFloat &part) { return part.isZero(); });
+  return matchPattern(value, m_AnyZeroFloat());
+}
+
+std::optional<Masked> Masked::match(Number x) {
+  auto select = x.value.getDefiningOp<arith::SelectOp>();
+  if (select && isZeroConstant(select.getFalseValue()))
+    return Masked{select.getCondition(), true, x.with(select.getTrueValue())};
+  if (select && isZeroConstant(select.getTrueValue()))
+    return Masked{select.getCondition(), false, x.with(select.getFalseValue())};
+  return std::nullopt;
+}
+
+Number Masked::around(Number other) const {
+  return isTakenIfTrue ? where(condition, other) : where(condition, other.with({}), other);
 }
 
 Value compare(arith::CmpFPredicate predicate, Number x, Number y) {

@@ -43,6 +43,17 @@ inline Number where(Value condition, Number x) { return where(condition, x, x.wi
 Value compare(arith::CmpFPredicate predicate, Number x, Number y);
 Value equal(Number x, Number y);
 
+/// A `where` with zero on one side.
+struct Masked {
+  Value condition;
+  bool isTakenIfTrue;
+  Number value;
+
+  static std::optional<Masked> match(Number x);
+  /// The same `where`, of another value.
+  Number around(Number other) const;
+};
+
 /// `real` and `conjugate` leave a real number as it is.
 Number real(Number x);
 Number conjugate(Number x);

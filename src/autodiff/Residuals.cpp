@@ -201,15 +201,20 @@ void supplyLoopResiduals(Tape &tape, Loop &backward) { LoopResiduals(tape, backw
 void supplyBranchResiduals(Operation *&branch, unsigned side, Block &backward) {
   Block &forward = branch->getRegion(side).front(), &other = branch->getRegion(1 - side).front();
   DenseSet<Value> stored = planStorage(findNeeds(forward, backward));
-  auto load = [&](Builder &, Value value) -> Value {
-    if (!stored.contains(value))
-      return {};
-    Builder b(&other.back());
-    appendOperand(&forward.back(), value);
-    appendOperand(&other.back(), filler(b, value.getType()));
-    branch = extend(branch, {}, value.getType());
-    return branch->getResults().back();
-  };
+  Builder b(&other.back());
+  SmallVector<Value> results;
+  for (Operation &op : forward)
+    for (Value result : op.getResults())
+      if (stored.contains(result))
+        results.push_back(result);
+  for (Value result : results) {
+    appendOperand(&forward.back(), result);
+    appendOperand(&other.back(), filler(b, result.getType()));
+  }
+  branch = extend(branch, {}, ValueRange(results).getTypes());
+  IRMapping loaded;
+  loaded.map(results, branch->getResults().take_back(results.size()));
+  auto load = [&](Builder &, Value value) { return loaded.lookupOrNull(value); };
   Supplier(forward, load).supplyAll(backward);
 }
 

@@ -96,10 +96,15 @@ private:
     llvm::append_range(arguments, op.getResults());
     for (Value result : llvm::make_filter_range(op.getResults(), isDifferentiable))
       arguments.push_back(c.takeOrZeros(result));
+    SetVector<Value> forwardValues = inputsOf(op);
     for (auto [input, gradient] :
          llvm::zip(llvm::make_filter_range(op.getInputs(), isDifferentiable),
-                   b.inlineBlock(op.getRule().front(), arguments)))
+                   b.inlineBlock(op.getRule().front(), arguments))) {
+      // A forward value cannot be a sum: its loop may yet be replaced by one with tapes.
+      if (forwardValues.contains(gradient))
+        gradient = BarrierOp::create(b, gradient.getType(), gradient).getResult(0);
       addIfActive(c, input, gradient);
+    }
   }
 
   /// A copy takes over the forward pass, and the op itself moves here to be the recomputation.

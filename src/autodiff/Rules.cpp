@@ -10,6 +10,7 @@ static const RuleTable &rules() {
     addWindowRules(all);
     addIndexingRules(all);
     addMatrixRules(all);
+    addLapackRules(all);
     return all;
   }();
   return table;

@@ -166,6 +166,13 @@ void addPolarForm(RuleTable &table) {
   });
 }
 
+/// Keeps the masks of a cotangent outermost, so that the side of a select that is not taken gives
+/// zero even where its slope is infinite.
+N underMasks(N cotangent, function_ref<N(N)> transform) {
+  std::optional<Masked> masked = Masked::match(cotangent);
+  return masked ? masked->around(underMasks(masked->value, transform)) : transform(cotangent);
+}
+
 /// `rule` gives the cotangent of one linear operand from that of the result.
 template <typename... Ops>
 void transposed(RuleTable &table, N (*rule)(Operation *op, unsigned position, N dy)) {
@@ -173,7 +180,7 @@ void transposed(RuleTable &table, N (*rule)(Operation *op, unsigned position, N 
     N dy{c.b, c.take(op->getResult(0))};
     for (OpOperand &operand : op->getOpOperands())
       if (c.isLinear(operand.get()))
-        c.add(operand.get(), rule(op, operand.getOperandNumber(), dy));
+        c.add(operand.get(), underMasks(dy, [&](N x) { return rule(op, operand.getOperandNumber(), x); }));
   };
   (table.transpositions.try_emplace(TypeID::get<Ops>(), transposition), ...);
 }
