@@ -1,0 +1,53 @@
+#include "lang/Elaborator.h"
+
+#include "llvm/Support/thread.h"
+
+namespace kina::lang {
+
+constexpr StringRef kPrelude =
+#include "lang/prelude.inc"
+    ;
+
+/// The elaborator recurses once for each call in a chain of functions. Only the pages that it
+/// touches are ever committed.
+constexpr unsigned kStackBytes = 1U << 30;
+
+/// The last line that is not blank, where the file's value usually is.
+static Span lastLineOf(Span source) {
+  Span text = source.rtrim();
+  return text.substr(text.rfind('\n') + 1).ltrim();
+}
+
+static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &context,
+                                              ImportFn importMlir) {
+  llvm::SourceMgr &sources = reporter.sources;
+  Elaborator e(reporter, context, importMlir);
+  reporter.prelude = kPrelude;
+  unsigned prelude =
+      sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(kPrelude, "<prelude>"), SMLoc());
+  if (const auto *fields = cast_or_null<Group>(e.evaluateFile(prelude)))
+    for (auto [name, item] : llvm::zip_equal(fields->names, fields->items))
+      e.globals[name] = item;
+
+  unsigned main = sources.getMainFileID();
+  Ref value = e.evaluateFile(main);
+  emitEntries(e, {value, lastLineOf(sources.getMemoryBuffer(main)->getBuffer())},
+              *e.b.getInsertionBlock());
+  if (reporter.errorCount())
+    return nullptr;
+  tidy(*e.module, e.anonymous);
+  return std::move(e.module);
+}
+
+OwningOpRef<ModuleOp> compile(llvm::SourceMgr &sources, MLIRContext &context, ImportFn importMlir) {
+  context.loadDialect<KinaDialect>();
+  Reporter reporter(sources, context);
+  OwningOpRef<ModuleOp> module;
+  llvm::thread(std::optional(kStackBytes), [&] {
+    module = elaborateProgram(reporter, context, importMlir);
+  }).join();
+  reporter.flush();
+  return module;
+}
+
+} // namespace kina::lang
