@@ -5,5 +5,5 @@ add_library(kina_runtime STATIC ${sources})
 target_include_directories(kina_runtime PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} include)
 target_compile_options(kina_runtime PRIVATE
                        -O2 -fPIC -fvisibility=hidden -nostdinc++ -fno-exceptions -fno-rtti
-                       -fno-threadsafe-statics -fno-stack-protector -fno-sanitize=all
+                       -fno-stack-protector -fno-sanitize=all
                        -ffunction-sections -fdata-sections)

@@ -40,9 +40,8 @@ public:
     if (quote != '"' && quote != '\'')
       return false;
     const char *start = ++next;
-    for (; next != end && *next != quote; ++next)
-      if (*next == '\\' && ++next == end)
-        return false;
+    while (next != end && *next != quote)
+      next += *next == '\\' && end - next > 1 ? 2 : 1;
     if (next == end)
       return false;
     contents = {start, size_t(next++ - start)};
@@ -66,8 +65,9 @@ public:
     if (!take(open))
       return false;
     for (count = 0; !take(close);) {
-      if (count == limit || !takeNatural(values[count++]))
+      if (count == limit || !takeNatural(values[count]))
         return false;
+      ++count;
       if (!take(","))
         return take(close);
     }

@@ -1,4 +1,4 @@
-kina_library(kina_cli USES kina_driver kina_plan)
+kina_library(kina_cli USES kina_driver)
 
 add_executable(kina main/Main.cpp)
 target_link_libraries(kina PRIVATE kina_cli kina_runtime)

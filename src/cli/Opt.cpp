@@ -1,5 +1,4 @@
 #include "cli/Commands.h"
-#include "plan/Plan.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
@@ -24,7 +23,6 @@ int opt(int argc, char **argv) {
                        createLinalgInlineScalarOperandsPass, createLinalgSpecializeGenericOpsPass})
     registerPass(create);
   registerAllPasses();
-  registerPlanPasses();
   DialectRegistry registry;
   registerAllDialects(registry);
   return asMainReturnCode(MlirOptMain(argc, argv, "kina opt\n", registry));

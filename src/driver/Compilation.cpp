@@ -4,6 +4,7 @@
 #include "driver/Entries.h"
 #include "driver/Link.h"
 #include "driver/Pending.h"
+#include "plan/Plan.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
@@ -21,6 +22,7 @@ void registerAllPasses() {
   registerImportPasses();
   registerAutodiffPasses();
   registerOptimizePasses();
+  registerPlanPasses();
 }
 
 template <typename Phase>

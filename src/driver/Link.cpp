@@ -49,7 +49,7 @@ llvm::Expected<std::string> linkLibrary(ArrayRef<std::string> objects) {
   SmallString<128> folder;
   if (std::error_code error = llvm::sys::fs::createUniqueDirectory("kina", folder))
     return llvm::createStringError("cannot create a temporary folder: " + error.message());
-  llvm::scope_exit removeFolder([&] { (void)llvm::sys::fs::remove_directories(folder); });
+  llvm::scope_exit removeFolder([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
 
   std::string output = (folder + "/library.so").str();
   std::vector<std::string> arguments = {"ld.lld",

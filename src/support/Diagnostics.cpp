@@ -64,7 +64,7 @@ std::string DiagnosticCollector::quoteLine(FileLineColRange place) const {
     marker += '^';
     if (place.getEndLine() == place.getStartLine() && place.getEndColumn() > column + 2)
       marker.append(std::min<size_t>(place.getEndColumn() - column - 2, kLongestQuote / 4), '~');
-    return quote + "\n" + marker + "\n";
+    return llvm::formatv("{0}\n{1}\n", quote, marker);
   }
   return {};
 }

@@ -70,7 +70,7 @@ TEST(TensorText, NamesTheFirstDifference) {
 }
 
 TEST(SmallFloat, AgreesWithLlvm) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1); // NOLINT(bugprone-random-generator-seed): tests are repeatable.
   for (auto [format, semantics] :
        {std::pair(rt::kF16, &APFloat::IEEEhalf()), std::pair(rt::kBF16, &APFloat::BFloat())}) {
     for (uint32_t bits = 0; bits < 0xffff; ++bits) {

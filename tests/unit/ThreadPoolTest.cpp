@@ -29,7 +29,7 @@ private:
 };
 
 TEST(ThreadPool, RunsEachTaskOnce) {
-  std::mt19937 random(1);
+  std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): tests are repeatable.
   for (int threads : {1, 2, 3, 8}) {
     Pool pool(threads);
     for (int round = 0; round < 3000; ++round) {

@@ -9,7 +9,7 @@ using namespace kina::cli;
 namespace {
 
 struct CommandInfo {
-  llvm::StringLiteral name;
+  const char *name;
   Command command;
   llvm::Error (*execute)(const Flags &);
   const char *summary;
@@ -25,7 +25,7 @@ constexpr CommandInfo kCommands[] = {
 void printUsage(FILE *stream) {
   fputs("usage: kina COMMAND FILE [flags]\n\n", stream);
   for (const CommandInfo &info : kCommands)
-    fprintf(stream, "  %-8s %s\n", info.name.data(), info.summary);
+    fprintf(stream, "  %-8s %s\n", info.name, info.summary);
   fputs("  opt      run passes on MLIR, as mlir-opt does\n\n"
         "FILE is a Kina program, MLIR text or bytecode, a compiled .so, or - for standard input.\n"
         "`kina COMMAND --help` lists a command's flags.\n",
@@ -37,7 +37,7 @@ llvm::Error execute(const CommandInfo &info, ArrayRef<StringRef> arguments) {
   if (!flags)
     return flags.takeError();
   if (flags->wantsHelp) {
-    printf("usage: kina %s FILE [flags]\n%s\n\n%s", info.name.data(), info.summary,
+    printf("usage: kina %s FILE [flags]\n%s\n\n%s", info.name, info.summary,
            describeFlags(info.command).c_str());
     return llvm::Error::success();
   }
