@@ -14,6 +14,11 @@ bool isCoreType(Type type) {
   return (!integer || integer.isSignless()) && elementTypeOf(type, /*isUnsigned=*/false);
 }
 
+bool hasScalarBody(Operation *op) {
+  return isa<linalg::LinalgOp, tensor::PadOp, ReduceWindowOp, SelectAndScatterOp, ScatterOp, SortOp,
+             ScanOp>(op);
+}
+
 static bool usesTensors(Operation *op) {
   return llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>) ||
          llvm::any_of(op->getResultTypes(), llvm::IsaPred<TensorType>);
@@ -48,17 +53,20 @@ static bool isLinear(AffineExpr expr) {
          isLinear(binary.getRHS());
 }
 
-static LogicalResult checkMaps(linalg::LinalgOp op) {
-  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-  for (auto [i, map] : llvm::enumerate(maps)) {
+LogicalResult checkLinearMaps(linalg::LinalgOp op) {
+  for (AffineMap map : op.getIndexingMapsArray())
     if (!llvm::all_of(map.getResults(), isLinear))
       return op->emitOpError() << "has the indexing map " << AffineMapAttr::get(map)
                                << ", but only linear maps are supported";
-    if (int64_t(i) >= op.getNumDpsInputs() && !map.isProjectedPermutation())
+  return success();
+}
+
+static LogicalResult checkMaps(linalg::LinalgOp op) {
+  for (AffineMap map : llvm::drop_begin(op.getIndexingMapsArray(), op.getNumDpsInputs()))
+    if (!map.isProjectedPermutation())
       return op->emitOpError() << "writes through " << AffineMapAttr::get(map)
                                << ", but only projected permutations are supported";
-  }
-  return success();
+  return checkLinearMaps(op);
 }
 
 static LogicalResult checkForm(Operation *op) {
@@ -91,9 +99,7 @@ static LogicalResult checkOp(Operation *op) {
       if (!isCoreType(type))
         return op->emitOpError() << "uses the type " << type << ", which is not supported";
   Operation *parent = op->getParentOp();
-  if (isa<linalg::LinalgOp, ReduceWindowOp, SelectAndScatterOp, ScatterOp, SortOp, ScanOp>(
-          parent) &&
-      !isAllowedInScalarBody(op))
+  if (hasScalarBody(parent) && !isAllowedInScalarBody(op))
     return op->emitOpError() << "is not supported in the body of '" << parent->getName() << "'";
   return checkForm(op);
 }

@@ -178,6 +178,7 @@ LogicalResult Importer::cloneRegion(Region &source, Region &target) {
   KINA_TRY(checkSupported(source.getArgumentTypes(), source.getParentOp()));
   OpBuilder::InsertionGuard guard(b);
   SizeTable::Scope scope(sizes);
+  llvm::SaveAndRestore mode(isInScalarBody, hasScalarBody(source.getParentOp()));
   SmallVector<Type> types = coreTypes(source.getArgumentTypes());
   Block *block = b.createBlock(&target, {}, types, SmallVector<Location>(types.size(), b.getLoc()));
   KINA_TRY(inlineRegion(source, block->getArguments()));
@@ -195,11 +196,33 @@ FailureOr<Operation *> Importer::clone(Operation *op) {
   return copy;
 }
 
+static FailureOr<Values> selectSides(Importer &importer, Value condition, TypeRange types,
+                                     function_ref<FailureOr<Values>(bool isThen)> branch) {
+  Builder &b = importer.b;
+  FailureOr<Values> sides[2];
+  for (bool isThen : {true, false}) {
+    sides[isThen] = branch(isThen);
+    KINA_TRY(sides[isThen]);
+    KINA_TRY(importer.castTo(types, *sides[isThen], "result"));
+  }
+  Values results;
+  for (auto [ifTrue, ifFalse] : llvm::zip_equal(*sides[1], *sides[0])) {
+    bool isWrapped = isTensor(ifTrue) && rankOf(ifTrue) == 0;
+    auto unwrap = [&](Value value) { return isWrapped ? b.toScalar(value) : value; };
+    Value first = unwrap(ifTrue),
+          chosen = b.make<arith::SelectOp>(condition, first, unwrap(ifFalse));
+    results.push_back(isWrapped ? b.toTensor(chosen) : chosen);
+  }
+  return results;
+}
+
 FailureOr<Values> buildIf(Importer &importer, Value condition, TypeRange types,
                           function_ref<FailureOr<Values>(bool isThen)> branch) {
   Builder &b = importer.b;
   if (APInt known; matchPattern(condition, m_ConstantInt(&known)))
     return branch(known.isOne());
+  if (importer.isInScalarBody)
+    return selectSides(importer, condition, types, branch);
   auto ifOp = scf::IfOp::create(b, coreTypes(types), condition, /*addThenBlock=*/true,
                                 /*addElseBlock=*/true);
   OpBuilder::InsertionGuard guard(b);

@@ -21,17 +21,22 @@ public:
 
   Builder b;
   SizeTable sizes;
-  /// Set inside a reducer or comparator, where every rank-0 tensor becomes a scalar.
+  /// Set inside a body that computes one element. It can hold no regions, asserts or tensors.
   bool isInScalarBody = false;
   /// Set where the caller chooses between platforms, so that some branches are for other ones.
   bool hasPlatformIndex = false;
 
+  bool isBound(Value source) const { return mapping.contains(source); }
   ValueRange lookup(Value source) const { return mapping.find(source)->second; }
   Values lookup(ValueRange sources) const;
   /// The same, with exactly the sources' shapes.
   Values lookupAsDeclared(ValueRange sources);
   /// Checks `values` against the types of `sources`, which they then stand for.
   LogicalResult bind(ValueRange sources, ValueRange values, StringRef role = "result");
+  /// Binds the results of `op`, unless building them has failed.
+  LogicalResult bindResults(Operation *op, const FailureOr<Values> &results) {
+    return succeeded(results) ? bind(op->getResults(), *results) : failure();
+  }
   /// Checks `values` against source types, and casts them to those shapes.
   LogicalResult castTo(TypeRange types, MutableArrayRef<Value> values, StringRef role);
 
@@ -67,7 +72,8 @@ Value placeholder(Builder &b, Type type);
 /// Erases the unused ops that have no effects.
 void eraseDeadOps(Block &block);
 
-/// Builds an scf.if whose results have the source types `types`.
+/// Builds an scf.if whose results have the source types `types`. In a scalar body, it computes both
+/// sides and selects.
 FailureOr<Values> buildIf(Importer &importer, Value condition, TypeRange types,
                           function_ref<FailureOr<Values>(bool isThen)> branch);
 

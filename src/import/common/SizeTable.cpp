@@ -110,6 +110,13 @@ Value SizeTable::record(Value tensor, ArrayRef<OpFoldResult> sizes) {
 Value SizeTable::lift(Value integer, Sign sign, unsigned depth) {
   if (integer.getType().isIndex())
     return canonical(integer);
+  std::pair<Value, int64_t> key(integer, sign == Sign::Signed ? -1 : -2);
+  if (!known.contains(key))
+    known.insert({key, liftAnew(integer, sign, depth)});
+  return canonical(known.lookup(key));
+}
+
+Value SizeTable::liftAnew(Value integer, Sign sign, unsigned depth) {
   Operation *op = integer.getDefiningOp();
   if (!op || sign == Sign::Unsigned || depth == kDepthLimit ||
       integer.getType().getIntOrFloatBitWidth() < 32)
@@ -222,6 +229,13 @@ void SizeTable::assume(Value condition) {
 void SizeTable::check(Value condition, const Twine &rule, ValueRange values) {
   if (!matchPattern(condition, m_One()))
     AssertOp::create(b, condition, (subject->getName().getStringRef() + ": " + rule).str(), values);
+}
+
+LogicalResult SizeTable::require(Value condition, const Twine &rule) {
+  if (matchPattern(condition, m_Zero()))
+    return subject->emitOpError() << rule;
+  check(condition, rule);
+  return success();
 }
 
 LogicalResult SizeTable::requireEqual(OpFoldResult left, OpFoldResult right, const Twine &rule) {

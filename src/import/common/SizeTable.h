@@ -42,6 +42,7 @@ public:
 
   // Each of these is an error now if it is known to fail, and else a check at run time.
 
+  LogicalResult require(Value condition, const Twine &rule);
   LogicalResult requireEqual(OpFoldResult left, OpFoldResult right, const Twine &rule);
   LogicalResult requireAtMost(OpFoldResult left, OpFoldResult right, const Twine &rule);
   /// Sizes are not negative, and their product does not overflow.
@@ -64,8 +65,10 @@ private:
   /// `left - right`, if that is the same for all values of the dynamic sizes.
   std::optional<int64_t> difference(OpFoldResult left, OpFoldResult right);
   Value lift(Value integer, Sign sign, unsigned depth);
+  Value liftAnew(Value integer, Sign sign, unsigned depth);
 
   Builder &b;
+  /// By tensor and dimension; or by integer and, as a negative number, its sign.
   llvm::MapVector<std::pair<Value, int64_t>, Value> known;
   llvm::MapVector<Value, Value> sameAs;
   SmallVector<std::pair<Value, Value>> redirections;

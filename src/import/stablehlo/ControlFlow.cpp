@@ -4,10 +4,6 @@
 
 namespace kina::hlo {
 
-static LogicalResult yieldAll(HloOp &op, const FailureOr<Values> &results) {
-  return succeeded(results) ? op.yield(*results) : failure();
-}
-
 static FailureOr<Value> toCondition(HloOp &op, ValueRange values) {
   KINA_REQUIRE(values.size() == 1 &&
                    values[0].getType() == RankedTensorType::get({}, op.b.getI1Type()),
@@ -45,8 +41,8 @@ static LogicalResult lowerWhile(HloOp &op) {
     KINA_TRY(next);
     return replacePassedOn(*next, carried);
   };
-  return yieldAll(op,
-                  buildWhile(op.importer, op.operands, op.resultTypes, lowerCondition, lowerBody));
+  return op.importer.bindResults(
+      op.source, buildWhile(op.importer, op.operands, op.resultTypes, lowerCondition, lowerBody));
 }
 
 /// Old HLO gave each branch an operand; StableHLO's branches capture what they need.
@@ -57,31 +53,12 @@ static FailureOr<Values> lowerBranch(HloOp &op, unsigned branch) {
   return op.importer.inlineRegion(op.source->getRegion(branch), arguments);
 }
 
-/// A scalar body has no regions, so it computes both sides and selects.
-static FailureOr<Values> choose(HloOp &op, Value condition,
-                                function_ref<FailureOr<Values>(bool)> branch) {
-  if (!op.importer.isInScalarBody)
-    return buildIf(op.importer, condition, op.resultTypes, branch);
-  FailureOr<Values> sides[2];
-  for (bool isThen : {true, false}) {
-    sides[isThen] = branch(isThen);
-    KINA_TRY(sides[isThen]);
-    KINA_TRY(op.importer.castTo(op.resultTypes, *sides[isThen], "result"));
-  }
-  Values results;
-  for (auto [ifTrue, ifFalse] : llvm::zip_equal(*sides[1], *sides[0]))
-    results.push_back(
-        mapElements(op, {ifTrue, ifFalse}, getElementTypeOrSelf(ifTrue), [&](ValueRange x) {
-          return op.b.make<arith::SelectOp>(condition, x[0], x[1]);
-        }));
-  return results;
-}
-
 static LogicalResult lowerIf(HloOp &op) {
   FailureOr<Value> condition = toCondition(op, op.operands[0]);
   KINA_TRY(condition);
-  return yieldAll(op,
-                  choose(op, *condition, [&](bool isThen) { return lowerBranch(op, !isThen); }));
+  return op.importer.bindResults(op.source,
+                                 buildIf(op.importer, *condition, op.resultTypes,
+                                         [&](bool isThen) { return lowerBranch(op, !isThen); }));
 }
 
 /// Halves the branches from `first` to `last`. An index that is out of range takes the last.
@@ -91,7 +68,7 @@ static FailureOr<Values> lowerCases(HloOp &op, Value index, unsigned first, unsi
   unsigned middle = (first + last) / 2;
   Value isEarly = op.b.make<arith::CmpIOp>(arith::CmpIPredicate::ule, index,
                                            op.b.integer(index.getType(), middle));
-  return choose(op, isEarly, [&](bool isThen) {
+  return buildIf(op.importer, isEarly, op.resultTypes, [&](bool isThen) {
     return isThen ? lowerCases(op, index, first, middle) : lowerCases(op, index, middle + 1, last);
   });
 }
@@ -99,8 +76,8 @@ static FailureOr<Values> lowerCases(HloOp &op, Value index, unsigned first, unsi
 static LogicalResult lowerCase(HloOp &op) {
   KINA_REQUIRE(op.operands[0].getType() == RankedTensorType::get({}, op.b.getI32Type()),
                "needs an index of tensor<i32>");
-  return yieldAll(op,
-                  lowerCases(op, op.b.toScalar(op.operands[0]), 0, op.source->getNumRegions() - 1));
+  return op.importer.bindResults(
+      op.source, lowerCases(op, op.b.toScalar(op.operands[0]), 0, op.source->getNumRegions() - 1));
 }
 
 static LogicalResult lowerComposite(HloOp &op) {
@@ -109,7 +86,7 @@ static LogicalResult lowerComposite(HloOp &op) {
     return applyRule(*findRule("chlo.erf"), op);
   FailureOr<Region *> body = op.importer.findBody(op.attribute("decomposition"));
   KINA_TRY(body);
-  return yieldAll(op, op.importer.inlineRegion(**body, op.operands));
+  return op.importer.bindResults(op.source, op.importer.inlineRegion(**body, op.operands));
 }
 
 static LogicalResult lowerGetTupleElement(HloOp &op) {

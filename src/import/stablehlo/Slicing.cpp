@@ -5,8 +5,10 @@ namespace kina::hlo {
 
 using arith::CmpIPredicate;
 
-/// Keeps the product of a gap or stride with any size that fits in memory from overflowing.
-constexpr int64_t kStepLimit = int64_t{1} << 24;
+/// Keeps sums of sizes, strides and padding from overflowing.
+constexpr int64_t kAmountLimit = int64_t{1} << 48;
+/// Keeps the product of a gap with any size that fits in memory from overflowing.
+constexpr int64_t kGapLimit = int64_t{1} << 24;
 
 static OpFoldResult atLeastZero(Builder &b, OpFoldResult size) {
   if (isa<Attribute>(size))
@@ -45,8 +47,27 @@ Value sliceOf(HloOp &op, Value input, ArrayRef<OpFoldResult> offsets,
   return stridedSlice(op, input, offsets, sizes, Sizes(sizes.size(), op.b.getIndexAttr(1)));
 }
 
-static LogicalResult yieldSlice(HloOp &op, ArrayRef<OpFoldResult> starts,
-                                ArrayRef<OpFoldResult> limits, ArrayRef<OpFoldResult> strides) {
+/// Checks one dimension of a slice, and gives its extent before striding.
+static FailureOr<OpFoldResult> checkRange(HloOp &op, OpFoldResult &start, OpFoldResult limit,
+                                          OpFoldResult size) {
+  Builder &b = op.b;
+  KINA_TRY(op.table.requireAtMost(start, limit, "a start must not pass its limit"));
+  OpFoldResult extent = foldSize(b.subtractSizes(limit, start));
+  if (isa<Attribute>(start)) {
+    KINA_TRY(op.table.requireAtMost(b.getIndexAttr(0), start, "a start must not be negative"));
+    KINA_TRY(op.table.requireAtMost(limit, size, "a limit must not pass the operand's size"));
+    return extent;
+  }
+  // This is how JAX writes a dynamic_slice of symbolic size, so the start is clamped as it is
+  // there.
+  KINA_TRY(op.table.requireAtMost(b.getIndexAttr(0), extent, "a size must not be negative"));
+  KINA_TRY(op.table.requireAtMost(extent, size, "the slice must fit in the operand"));
+  start = clampStart(b, cast<Value>(start), size, extent);
+  return extent;
+}
+
+static LogicalResult yieldSlice(HloOp &op, Sizes starts, ArrayRef<OpFoldResult> limits,
+                                ArrayRef<OpFoldResult> strides) {
   Builder &b = op.b;
   Value input = op.operands[0];
   KINA_REQUIRE(llvm::all_equal<size_t>({size_t(rankOf(input)), starts.size(), limits.size(),
@@ -55,12 +76,11 @@ static LogicalResult yieldSlice(HloOp &op, ArrayRef<OpFoldResult> starts,
   Sizes sizes;
   for (auto [size, start, limit, stride, declared] : llvm::zip_equal(
            op.table.sizes(input), starts, limits, strides, op.resultType().getShape())) {
-    KINA_TRY(op.table.requireAtMost(b.getIndexAttr(0), start, "a start must not be negative"));
-    KINA_TRY(op.table.requireAtMost(start, limit, "a start must not pass its limit"));
-    KINA_TRY(op.table.requireAtMost(limit, size, "a limit must not pass the operand's size"));
     KINA_TRY(op.table.requireAtMost(b.getIndexAttr(1), stride, "a stride must be positive"));
-    OpFoldResult length = b.subtractSizes(limit, start);
-    sizes.push_back(isOneInteger(stride) ? foldSize(length) : countSteps(b, length, stride));
+    KINA_TRY(op.table.requireAtMost(stride, b.getIndexAttr(kAmountLimit), "strides are limited"));
+    FailureOr<OpFoldResult> extent = checkRange(op, start, limit, size);
+    KINA_TRY(extent);
+    sizes.push_back(isOneInteger(stride) ? *extent : countSteps(b, *extent, stride));
     if (ShapedType::isStatic(declared) && isa<Value>(sizes.back())) {
       KINA_TRY(op.table.requireEqual(sizes.back(), b.getIndexAttr(declared),
                                      "the result must have its declared shape"));
@@ -196,8 +216,7 @@ FailureOr<Value> pad(HloOp &op, Value input, Value scalar, ArrayRef<OpFoldResult
   for (auto [size, before, after, gap] :
        llvm::zip_equal(op.table.sizes(input), low, high, interior)) {
     KINA_TRY(op.table.requireAtMost(b.getIndexAttr(0), gap, "interior padding is never negative"));
-    KINA_TRY(
-        op.table.requireAtMost(gap, b.getIndexAttr(kStepLimit), "interior padding is limited"));
+    KINA_TRY(op.table.requireAtMost(gap, b.getIndexAttr(kGapLimit), "interior padding is limited"));
     sizes.push_back(paddedSize(b, size, before, after, gap));
   }
   KINA_TRY(op.table.requireValid(sizes));
