@@ -17,7 +17,8 @@ static auto keptOf(Value tensor, const Range &perDim) {
   return kept;
 }
 
-static void adaptGeneric(linalg::GenericOp generic) {
+/// For each loop, its new number, or the constant zero if it is dropped.
+static SmallVector<AffineExpr> renumberLoops(linalg::GenericOp generic) {
   // A loop stays if a result has it as a dynamic size, even where an input says that it is one.
   SmallVector<bool> isUnit(generic.getNumLoops(), false), isPinned = isUnit;
   for (OpOperand &operand : generic->getOpOperands()) {
@@ -32,14 +33,47 @@ static void adaptGeneric(linalg::GenericOp generic) {
 
   Builder b(generic);
   SmallVector<AffineExpr> replacements;
-  SmallVector<Attribute> iterators;
-  for (auto [loop, iterator] : llvm::enumerate(generic.getIteratorTypes())) {
-    bool isDropped = isUnit[loop] && !isPinned[loop];
-    replacements.push_back(isDropped ? b.getAffineConstantExpr(0)
-                                     : b.getAffineDimExpr(iterators.size()));
-    if (!isDropped)
-      iterators.push_back(iterator);
+  unsigned next = 0;
+  for (auto [unit, pinned] : llvm::zip_equal(isUnit, isPinned))
+    replacements.push_back(unit && !pinned ? b.getAffineConstantExpr(0)
+                                           : b.getAffineDimExpr(next++));
+  return replacements;
+}
+
+static OpFoldResult lengthOfLoop(Builder &b, linalg::GenericOp generic, unsigned loop) {
+  for (OpOperand &operand : llvm::reverse(generic->getOpOperands()))
+    if (auto dim =
+            generic.getMatchingIndexingMap(&operand).getResultPosition(b.getAffineDimExpr(loop)))
+      return b.size(operand.get(), *dim);
+  llvm_unreachable("every loop of a valid generic is some operand's dimension");
+}
+
+/// An index such as `2 * i + j` becomes a plain `j` when i is dropped, and then says that the loop
+/// is as long as the dimension. This cuts such dimensions down to the part that is read.
+static void trimSlidingInputs(linalg::GenericOp generic) {
+  Builder b(generic);
+  SmallVector<AffineExpr> replacements = renumberLoops(generic);
+  for (OpOperand *input : generic.getDpsInputOperands()) {
+    for (auto [dim, expr] : llvm::enumerate(generic.getMatchingIndexingMap(input).getResults())) {
+      AffineExpr read = expr.replaceDims(replacements);
+      if (isa<AffineDimExpr>(expr) || !isa<AffineDimExpr>(read))
+        continue;
+      Sizes sizes = b.sizes(input->get());
+      OpFoldResult length =
+          lengthOfLoop(b, generic, llvm::find(replacements, read) - replacements.begin());
+      if (std::exchange(sizes[dim], length) != length)
+        input->set(b.slice(input->get(), Sizes(sizes.size(), b.getIndexAttr(0)), sizes));
+    }
   }
+}
+
+static void adaptGeneric(linalg::GenericOp generic) {
+  Builder b(generic);
+  SmallVector<AffineExpr> replacements = renumberLoops(generic);
+  SmallVector<Attribute> iterators;
+  for (auto [loop, iterator] : llvm::zip_equal(replacements, generic.getIteratorTypes()))
+    if (isa<AffineDimExpr>(loop))
+      iterators.push_back(iterator);
   SmallVector<AffineMap> maps;
   for (OpOperand &operand : generic->getOpOperands()) {
     auto read = keptOf(operand.get(), generic.getMatchingIndexingMap(&operand).getResults());
@@ -100,6 +134,8 @@ static Type withoutUnitDims(Type type) {
 }
 
 void dropUnitDims(func::FuncOp function) {
+  for (linalg::GenericOp generic : collectOps<linalg::GenericOp>(function))
+    trimSlidingInputs(generic);
   for (auto slice : collectOps<tensor::ExtractSliceOp>(function))
     adaptSlice(slice, slice.getSource());
   for (auto slice : collectOps<tensor::InsertSliceOp>(function))

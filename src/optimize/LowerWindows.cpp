@@ -20,6 +20,17 @@ static SmallVector<int64_t> gapsOf(ArrayRef<int64_t> dilations) {
   return llvm::map_to_vector(dilations, [](int64_t dilation) { return dilation - 1; });
 }
 
+/// Upstream's verifier rejects a sliding map over no iterations.
+static SmallVector<Value> slide(Builder &b, ValueRange inputs, ValueRange inits,
+                                ArrayRef<AffineMap> maps, BodyFn body) {
+  auto isEmpty = [](Value tensor) {
+    return llvm::is_contained(tensorTypeOf(tensor).getShape(), 0);
+  };
+  if (llvm::any_of(inputs, isEmpty) || llvm::any_of(inits, isEmpty))
+    return inits;
+  return b.accumulate(inputs, inits, maps, body);
+}
+
 static void lowerConv(ConvOp conv) {
   Builder b(conv);
   int64_t spatialRank = conv.getStrides().size();
@@ -54,7 +65,7 @@ static void lowerConv(ConvOp conv) {
   AffineMap maps[] = {AffineMap::get(in + 1, 0, inputRead, b.getContext()),
                       AffineMap::get(in + 1, 0, kernelRead, b.getContext()),
                       b.projection(in + 1, llvm::to_vector(llvm::seq(firstTap)))};
-  Value result = b.accumulate({input, kernel}, b.zeros(sizes, element), maps, [&](ValueRange x) {
+  Value result = slide(b, {input, kernel}, b.zeros(sizes, element), maps, [&](ValueRange x) {
     return SmallVector<Value>{b.add(x[2], b.multiply(x[0], x[1]))};
   })[0];
   replaceOp(conv, b.castShape(result, conv.getType()));
@@ -85,7 +96,7 @@ static void lowerReduceWindow(ReduceWindowOp reduce) {
   maps.append(count, b.projection(2 * rank, llvm::to_vector(llvm::seq(rank))));
 
   auto inits = llvm::map_to_vector(starts, [&](Value start) { return b.fill(sizes, start); });
-  SmallVector<Value> results = b.accumulate(inputs, inits, maps, [&](ValueRange x) {
+  SmallVector<Value> results = slide(b, inputs, inits, maps, [&](ValueRange x) {
     SmallVector<Value> arguments(x.take_back(count));
     llvm::append_range(arguments, x.take_front(count));
     return b.inlineBlock(reduce.getBody().front(), arguments);
