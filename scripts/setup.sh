@@ -9,7 +9,7 @@ packages=(cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-t
           libzstd-dev zlib1g-dev)
 case $purpose in
   build) ;;
-  test) packages+=(python3-venv llvm-22-tools libgtest-dev) ;;
+  test) packages+=(python3-venv llvm-22-tools libgtest-dev libopenblas0) ;;
   lint) packages+=(python3-venv libgtest-dev git clang-format-22 clang-tidy-22) ;;
   bench) packages+=(python3-venv) ;;
   *) echo "usage: $0 [build|test|lint|bench]" >&2; exit 2 ;;
