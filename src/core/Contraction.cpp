@@ -15,7 +15,8 @@ static std::optional<std::array<Value, 2>> matchFactors(linalg::GenericOp generi
   Operation *sum = combinerOf(generic, 0);
   if (!isa_and_nonnull<arith::AddFOp, arith::AddIOp>(sum))
     return std::nullopt;
-  if (generic->hasAttr(kPairedAttr))
+  if (generic->hasAttr(kPairedAttr) &&
+      llvm::none_of(body->getArguments(), std::mem_fn(&Value::use_empty)))
     return std::array<Value, 2>{body->getArgument(0), body->getArgument(1)};
   Operation *product = sum->getOperand(sum->getOperand(0) == body->getArgument(2)).getDefiningOp();
   if (!isa_and_nonnull<arith::MulFOp, arith::MulIOp>(product))

@@ -62,6 +62,9 @@ public:
       return;
     RegisterTile tile = target.registerTile(rows, extentOf(columnLoop), elementBytes(element));
 
+    if (canPair())
+      return encodePairs(tile);
+
     Operand columns = pack(columnSide, columnLoop, tile.columns,
                            /*widen=*/rows < 0 || rows > kMostRowsKeptNarrow);
     // The tile broadcasts single elements from the other operand's rows, which is fastest when each
@@ -166,8 +169,68 @@ private:
     return cast->getResult(0);
   }
 
-  /// Copies an input so that its loops lie in the order that the tile reads them.
-  Operand pack(int side, int64_t panelLoop, int64_t width, bool widen) {
+  /// Whether both factors fit in i16, and the target multiplies those two at a time.
+  bool canPair() {
+    auto fits = [&](int side) {
+      Operation *cast = contraction.factors[side].getDefiningOp();
+      return isa_and_nonnull<arith::ExtSIOp, arith::ExtUIOp>(cast) &&
+             maps[side].isProjectedPermutation() &&
+             maps[side].isFunctionOfDim(contraction.reductionLoops.back()) &&
+             cast->getOperand(0).getType().getIntOrFloatBitWidth() <
+                 (isa<arith::ExtSIOp>(cast) ? 17 : 16);
+    };
+    return target.hasPairwiseMultiplyAdd && element.isInteger(32) && fits(0) && fits(1) &&
+           extentOf(contraction.reductionLoops.back()) > 1;
+  }
+
+  void encodePairs(RegisterTile tile) {
+    Operand rows = packPairs(1 - columnSide, contraction.reductionLoops.back(), /*width=*/1);
+    Operand columns = packPairs(columnSide, columnLoop, tile.columns);
+    AffineMap newMaps[] = {rows.map, columns.map, maps[2]};
+    Value result =
+        b.accumulate({rows.value, columns.value}, generic.getOutputs(), newMaps, [&](ValueRange x) {
+          Value half = b.integer(element, 16);
+          auto high = [&](Value pair) { return b.make<arith::ShRSIOp>(pair, half); };
+          auto low = [&](Value pair) { return high(b.make<arith::ShLIOp>(pair, half)); };
+          Value halves[] = {low(x[0]), low(x[1]), high(x[0]), high(x[1])};
+          Value first = b.multiply(halves[0], halves[1]);
+          return SmallVector<Value>{b.add(x[2], b.add(first, b.multiply(halves[2], halves[3])))};
+        })[0];
+    result.getDefiningOp()->setAttr(kPairedAttr, b.getUnitAttr());
+    replaceOp(generic, result);
+  }
+
+  /// Packs neighbours along the innermost reduction loop into the halves of one i32.
+  Operand packPairs(int side, int64_t panelLoop, int64_t width) {
+    int64_t depthLoop = contraction.reductionLoops.back(), depth = extentOf(depthLoop);
+    Value input = generic.getInputs()[side];
+    SmallVector<int64_t> none(rankOf(input)), after = none;
+    after[*maps[side].getResultPosition(b.getAffineDimExpr(depthLoop))] = depth % 2;
+    if (depth % 2 != 0) {
+      Sizes padded = b.sizes(input);
+      for (auto [size, extra] : llvm::zip_equal(padded, after))
+        size = b.addSizes(size, b.getIndexAttr(extra));
+      Value zero = b.integer(getElementTypeOrSelf(input), 0);
+      Value zeros = b.map(padded, {}, {}, [&](ValueRange) { return SmallVector<Value>{zero}; })[0];
+      input = b.insertSlice(input, zeros, b.sizes(none));
+    }
+
+    auto [order, sizes, read] = layOut(side, panelLoop);
+    sizes.back() = b.getIndexAttr((depth + 1) / 2);
+    AffineExpr pair = b.getAffineDimExpr(order.size() - 1);
+    AffineMap reads[] = {read.replace(pair, pair * 2, order.size(), 0),
+                         read.replace(pair, pair * 2 + 1, order.size(), 0)};
+    Value packed = b.map(sizes, {input, input}, reads, [&](ValueRange x) {
+      Value low = b.make<arith::AndIOp>(widen(side, x[0]), b.integer(element, 0xffff));
+      Value high = b.make<arith::ShLIOp>(widen(side, x[1]), b.integer(element, 16));
+      return SmallVector<Value>{b.make<arith::OrIOp>(low, high)};
+    })[0];
+    return encode(packed, order, panelLoop, width, /*isWidened=*/true);
+  }
+
+  /// An input's loops in the order that the tile reads them, with their sizes and the map from
+  /// them.
+  std::tuple<SmallVector<int64_t>, Sizes, AffineMap> layOut(int side, int64_t panelLoop) {
     SmallVector<int64_t> order(contraction.batchLoops);
     for (int64_t loop : contraction.freeLoops[side])
       if (loop != panelLoop)
@@ -183,16 +246,25 @@ private:
       sizes.push_back(loopSizes[loop]);
       renamed[loop] = b.getAffineDimExpr(dim);
     }
-    AffineMap read = maps[side].replaceDimsAndSymbols(renamed, {}, order.size(), 0);
+    return {order, sizes, maps[side].replaceDimsAndSymbols(renamed, {}, order.size(), 0)};
+  }
+
+  Operand pack(int side, int64_t panelLoop, int64_t width, bool widen) {
+    auto [order, sizes, read] = layOut(side, panelLoop);
     Value packed = b.map(sizes, generic.getInputs()[side], read, [&](ValueRange x) {
       return SmallVector<Value>{widen ? this->widen(side, x[0]) : x[0]};
     })[0];
 
+    return encode(packed, order, panelLoop, width, widen);
+  }
+
+  Operand encode(Value packed, ArrayRef<int64_t> order, int64_t panelLoop, int64_t width,
+                 bool isWidened) {
     int64_t dim = std::min<int64_t>(llvm::find(order, panelLoop) - order.begin(), order.size() - 1);
     Type type = tensorTypeOf(packed).cloneWithEncoding(PanelsAttr::get(b.getContext(), dim, width));
     packed.getDefiningOp<linalg::GenericOp>().getOutputs()[0].setType(type);
     packed.setType(type);
-    return {packed, b.projection(loopSizes.size(), order), widen};
+    return {packed, b.projection(loopSizes.size(), order), isWidened};
   }
 
   const Contraction &contraction;

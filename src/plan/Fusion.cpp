@@ -65,7 +65,7 @@ private:
         uses[reshape.getSource()].needsMemory = true;
       forwardUses(reshape, own.list);
     } else if (auto insert = dyn_cast<tensor::InsertSliceOp>(op)) {
-      uses[insert.getDest()].needsMemory = true;
+      uses[insert.getDest()].needsMemory |= !isUndefined(insert.getDest());
       addRoot(insert, rankOf(insert.getSource()));
     } else if (isa<linalg::GenericOp, tensor::ExtractSliceOp, tensor::EmptyOp,
                    tensor::FromElementsOp, arith::ConstantOp>(op)) {

@@ -137,7 +137,7 @@ private:
     auto call = value.getDefiningOp<CallRuntimeOp>();
     if (call && call.getLends())
       define(step, value, &plan.buffers.emplace_back(Buffer{Buffer::Kind::Lent}));
-    else if (Value target = targetOf(value))
+    else if (Value target = targetOf(value); target && !isUndefined(target))
       define(step, value, takeOver(step, value, target));
     else
       define(step, value, allocate(step, value));
@@ -159,7 +159,7 @@ private:
         rowBytes += llvm::alignTo(bytes, kBufferAlignment);
       }
     }
-    plan.rowBytes = std::max(plan.rowBytes, rowBytes);
+    step.kernel->rowBytes = rowBytes;
   }
 
   /// A carry has one buffer: for its start, in every region, and for the loop's result.

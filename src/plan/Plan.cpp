@@ -28,11 +28,11 @@ int64_t costOfPoint(const Stage &stage) {
 
 Buffer *Plan::placeOf(Value value) const { return places.lookup(skipReshapes(value)); }
 
-Plan makePlan(func::FuncOp function, bool reuseMemory) {
+Plan makePlan(func::FuncOp function, const PlanOptions &options) {
   DenseSet<Value> rowLocals;
   Plan plan;
-  plan.steps = schedule(function, rowLocals);
-  assignMemory(plan, function, rowLocals, reuseMemory);
+  plan.steps = schedule(function, options.cacheBytes, rowLocals);
+  assignMemory(plan, function, rowLocals, options.reuseMemory);
   return plan;
 }
 

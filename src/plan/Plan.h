@@ -63,10 +63,13 @@ struct KernelRead {
 };
 
 /// Stages that run together. With more than one, it is a row program: they share their first
-/// `sharedRank` dimensions, and all run for one row before the next row begins.
+/// `sharedRank` dimensions, and all run for one row before the next row begins. If a stage is a
+/// contraction, a tile of rows takes the place of one row; attention is such a kernel.
 struct Kernel {
   SmallVector<Stage, 1> stages;
   int32_t sharedRank = 0;
+  /// The size of all its row buffers, for one row.
+  int64_t rowBytes = 0;
   SmallVector<KernelRead> reads;
 };
 
@@ -125,7 +128,6 @@ struct Plan {
   SmallVector<Buffer *> results;
   int64_t arenaBytes = 0;
   int64_t slotCount = 0;
-  int64_t rowBytes = 0;
 
   /// Looks through reshapes; null if the value is not stored.
   Buffer *placeOf(Value value) const;
@@ -137,9 +139,18 @@ Value skipReshapes(Value value);
 /// The tensor that an update overwrites, if `value` is the result of one.
 Value targetOf(Value value);
 
-/// Plans a function that has been through `addOptimizePasses`. Without `reuseMemory`, no two values
-/// share a buffer and nothing is updated in place.
-Plan makePlan(func::FuncOp function, bool reuseMemory);
+/// Whether an update has nothing to keep of its target, which then need not exist.
+inline bool isUndefined(Value target) { return target.getDefiningOp<tensor::EmptyOp>(); }
+
+struct PlanOptions {
+  /// When false, no two values share a buffer and nothing is updated in place.
+  bool reuseMemory = true;
+  /// What one thread can keep close: its second-level cache.
+  int64_t cacheBytes = 512 << 10;
+};
+
+/// Plans a function that has been through `addOptimizePasses`.
+Plan makePlan(func::FuncOp function, const PlanOptions &options);
 
 /// One line for each step, for tests and for people.
 void printPlan(const Plan &plan, llvm::raw_ostream &out);

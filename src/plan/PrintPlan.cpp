@@ -91,7 +91,7 @@ struct PrintPlanPass : PassWrapper<PrintPlanPass, OperationPass<ModuleOp>> {
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       llvm::outs() << "plan @" << function.getName() << "\n";
-      printPlan(makePlan(function, /*reuseMemory=*/true), llvm::outs());
+      printPlan(makePlan(function, {}), llvm::outs());
     }
     markAllAnalysesPreserved();
   }

@@ -7,14 +7,12 @@
 #include "plan/Schedule.h"
 
 #include "plan/Fusion.h"
+#include "plan/RowPrograms.h"
 #include "plan/Stages.h"
 
 namespace kina {
 namespace {
 
-/// A row program is only worth its coarser tasks while rows stay in the cache and are plentiful.
-constexpr int64_t kLongestRow = 32 << 10;
-constexpr int64_t kFewestRows = 8;
 /// Bounds the code of one stage.
 constexpr size_t kMostMembers = 48;
 
@@ -27,6 +25,7 @@ struct Origin {
 
 /// What is known across blocks.
 struct FunctionState {
+  int64_t cacheBytes;
   DenseSet<Value> fused;
   StageBuilder stages{fused};
   DenseMap<Value, Origin> origins;
@@ -139,8 +138,9 @@ private:
     Stage stage = state.stages.makeStage(value);
     Needs needs = state.stages.needsOf(value, stage.members[0].access);
     Time time = readyTime(needs);
-    Kernel *last = time % 2 == 0 ? groups[time / 2].leader.kernel.get() : nullptr;
-    if (Value target = targetOf(value)) {
+    Step *last =
+        time % 2 == 0 && groups[time / 2].leader.kernel ? &groups[time / 2].leader : nullptr;
+    if (Value target = targetOf(value); target && !isUndefined(target)) {
       target = skipReshapes(target);
       state.readByOtherStep.insert(target);
       // Moving above another reader of the target would cost a copy of it.
@@ -150,10 +150,14 @@ private:
     if (last && !panelsOf(value) &&
         (joinStage(*last, stage, needs, time) || joinRows(*last, stage, needs, time)))
       return;
-    groups.emplace_back().leader.kernel = std::make_unique<Kernel>();
-    Kernel &kernel = *groups.back().leader.kernel;
-    state.kernels.push_back(&kernel);
-    append(kernel, std::move(stage), needs, 2 * (groups.size() - 1));
+    // A small operand is packed early, or it would stand between the stages that could use it.
+    bool runsEarly = panelsOf(value) && fitsRowProgram(value, state.cacheBytes);
+    time = runsEarly ? time | 1 : 2 * groups.size();
+    Step &step =
+        runsEarly ? groups[time / 2].followers.emplace_back() : groups.emplace_back().leader;
+    step.kernel = std::make_unique<Kernel>();
+    state.kernels.push_back(step.kernel.get());
+    append(step, std::move(stage), needs, time);
   }
 
   const Origin *originIn(const Kernel &kernel, Value value) const {
@@ -174,7 +178,8 @@ private:
     return rank;
   }
 
-  bool joinStage(Kernel &kernel, const Stage &own, const Needs &needs, Time time) {
+  bool joinStage(Step &step, const Stage &own, const Needs &needs, Time time) {
+    Kernel &kernel = *step.kernel;
     const Read *latest = nullptr;
     const Origin *origin = nullptr;
     for (const Read &read : needs.reads) {
@@ -212,51 +217,40 @@ private:
     }
     stage.members.push_back({value, access});
     stage.pointCost += joined.cost;
-    record(kernel, stageIndex, stage.members.back(), joined, time);
+    record(step, stageIndex, stage.members.back(), joined, time);
     return true;
   }
 
-  /// The most leading dimensions that a stage can leave to a row program's outer loops.
-  static int32_t shareableRank(const Stage &stage) {
-    if (stage.kind == Stage::Kind::Contraction || stage.kind == Stage::Kind::BlockedMap)
-      return 0;
-    return stage.kind == Stage::Kind::RowReduction ? stage.domain.size() : stage.vectorDim;
-  }
-
-  bool joinRows(Kernel &kernel, Stage &stage, const Needs &needs, Time time) {
-    int32_t rank =
-        std::min(shareableRank(stage),
-                 kernel.stages.size() > 1 ? kernel.sharedRank : shareableRank(kernel.stages[0]));
+  bool joinRows(Step &step, Stage &stage, const Needs &needs, Time time) {
+    Kernel &kernel = *step.kernel;
+    int32_t rank = stage.domain.size();
     for (const Read &read : needs.reads)
       if (const Origin *origin = originIn(kernel, read.value))
         rank = std::min(rank, sharedRank(read, *origin));
-    if (rank <= 0 || kernel.stages.size() >= kMostMembers)
-      return false;
-    auto hasShortRows = [&](const Stage &each) {
-      return estimateProduct(ArrayRef(each.domain).drop_front(rank)) <= kLongestRow;
-    };
-    if (estimateProduct(ArrayRef(stage.domain).take_front(rank)) < kFewestRows ||
-        !hasShortRows(stage) || !llvm::all_of(kernel.stages, hasShortRows))
+    rank = chooseSharedRank(kernel, stage, rank, state.cacheBytes);
+    if (rank == 0 || kernel.stages.size() >= kMostMembers)
       return false;
     kernel.sharedRank = rank;
-    append(kernel, std::move(stage), needs, time);
+    append(step, std::move(stage), needs, time);
     return true;
   }
 
-  void append(Kernel &kernel, Stage stage, const Needs &needs, Time time) {
+  void append(Step &step, Stage stage, const Needs &needs, Time time) {
+    Kernel &kernel = *step.kernel;
     (stage.reduction ? stage.stepCost : stage.pointCost) = needs.cost;
     kernel.stages.push_back(std::move(stage));
     for (const Member &member : kernel.stages.back().members)
-      record(kernel, kernel.stages.size() - 1, member, needs, time);
+      record(step, kernel.stages.size() - 1, member, needs, time);
   }
 
-  void record(Kernel &kernel, unsigned stage, const Member &member, const Needs &needs, Time time) {
+  void record(Step &step, unsigned stage, const Member &member, const Needs &needs, Time time) {
+    Kernel &kernel = *step.kernel;
     for (const Read &read : needs.reads) {
       const Origin *origin = originIn(kernel, read.value);
       if (!origin) {
         state.readByOtherStep.insert(read.value);
         kernel.reads.push_back({read.value, read.access, stage});
-        noteRead(groups[time / 2].leader, read.value, time);
+        noteRead(step, read.value, time);
       } else if (origin->stage != stage) {
         state.readByOtherStage.insert(read.value);
       }
@@ -282,8 +276,9 @@ bool fitsRowScratch(const Kernel &kernel, const Member &member) {
 
 } // namespace
 
-std::vector<Step> schedule(func::FuncOp function, DenseSet<Value> &rowLocals) {
+std::vector<Step> schedule(func::FuncOp function, int64_t cacheBytes, DenseSet<Value> &rowLocals) {
   FunctionState state;
+  state.cacheBytes = cacheBytes;
   state.fused = chooseFusedValues(function);
   std::vector<Step> steps = BlockScheduler(state).run(function.front());
   for (Kernel *kernel : state.kernels) {

@@ -7,6 +7,6 @@ namespace kina {
 
 /// The function's steps, without transfers. `rowLocals` gets the values that are only ever needed
 /// one row at a time, inside their own kernel.
-std::vector<Step> schedule(func::FuncOp function, DenseSet<Value> &rowLocals);
+std::vector<Step> schedule(func::FuncOp function, int64_t cacheBytes, DenseSet<Value> &rowLocals);
 
 } // namespace kina

@@ -66,7 +66,7 @@ llvm::Expected<CpuTarget> CpuTarget::create(llvm::StringRef cpu, llvm::StringRef
   Subtarget subtarget(backend->createMCSubtargetInfo(triple, target.cpu, target.features));
   if (!isX86) {
     target.vectorRegisters = 32;
-    target.hasFma = target.hasHalfConversion = true;
+    target.hasFma = target.hasHalfConversion = target.hasIeeeMaximum = true;
     return target;
   }
   if (!subtarget->checkFeatures("+64bit"))
@@ -87,13 +87,16 @@ int64_t CpuTarget::mostTileRows(int64_t columns, int64_t elementBytes) const {
   // Each row holds a pointer, and x86-64 has few registers for them.
   constexpr int64_t kMostRows = 8;
   // A row of the packed operand and one broadcast stay in registers beside the accumulators.
+  // With none to spare after those, LLVM spills.
   int64_t vectors = llvm::divideCeil(columns, lanes(elementBytes));
-  return std::clamp<int64_t>((vectorRegisters - vectors - 1) / vectors, 1, kMostRows);
+  return std::clamp<int64_t>((vectorRegisters - vectors - 2) / vectors, 1, kMostRows);
 }
 
 RegisterTile CpuTarget::registerTile(int64_t rows, int64_t columns, int64_t elementBytes) const {
-  // Two FMA units with a latency of four need eight independent accumulators.
-  constexpr double kAccumulatorsToHideLatency = 8;
+  // Costs are in FMAs. Two units with a latency of four need eight independent accumulators, and
+  // some
+  // slack; the packed operand comes from the second-level cache at about a vector in two cycles.
+  constexpr double kAccumulatorsToHideLatency = 9, kPackedLoadCost = 4;
   constexpr int64_t kLargeSize = 960;
   rows = rows < 0 ? kLargeSize : std::max<int64_t>(rows, 1);
   columns = columns < 0 ? kLargeSize : std::max<int64_t>(columns, 1);
@@ -105,10 +108,10 @@ RegisterTile CpuTarget::registerTile(int64_t rows, int64_t columns, int64_t elem
   for (int64_t vectors : {1, 2, 3, 4, 8}) {
     int64_t tileRows = std::min(rows, mostTileRows(vectors * width, elementBytes));
     auto stepCycles = [&](int64_t height) {
-      double loads = double(height + vectors);
-      // Loads of the packed operand come from L2, so they also cost a little when not the limit.
-      return std::max({double(height * vectors), kAccumulatorsToHideLatency, loads}) +
-             0.1 * double(vectors) + 0.05 * loads;
+      // Between tiles that keep the units busy, the one with fewer loads wins.
+      return std::max({double(height * vectors), kAccumulatorsToHideLatency,
+                       kPackedLoadCost * double(vectors)}) +
+             0.05 * double(height + 4 * vectors);
     };
     int64_t wholeTiles = rows / tileRows, leftOver = rows % tileRows;
     double cycles =

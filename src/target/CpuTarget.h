@@ -23,6 +23,8 @@ struct CpuTarget {
   int64_t vectorBytes = 16;
   int64_t vectorRegisters = 16;
   bool hasFma = false;
+  /// Has a float maximum that passes NaN on and orders the two zeros.
+  bool hasIeeeMaximum = false;
   /// Converts between f16 and f32 in hardware.
   bool hasHalfConversion = false;
   /// Multiplies pairs of i16 and adds each pair into an i32 (x86's pmaddwd).

@@ -2,6 +2,9 @@
 
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
+#include "llvm/CodeGen/MachineModuleInfo.h"
+#include "llvm/CodeGen/Passes.h"
+#include "llvm/CodeGen/TargetPassConfig.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -49,6 +52,26 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
 }
 
+/// LLVM's usual code generation, less its instruction scheduler. That moves a tile's loads early
+/// and so spills its accumulators, and the processor reorders well enough by itself.
+static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
+                            llvm::raw_pwrite_stream &out, llvm::CodeGenFileType type) {
+  llvm::legacy::PassManager passes;
+  llvm::TargetPassConfig *config = machine.createPassConfig(passes);
+  auto *info = new llvm::MachineModuleInfoWrapperPass(&machine);
+  config->setDisableVerify(true);
+
+  config->disablePass(&llvm::MachineSchedulerID);
+  passes.add(config);
+  passes.add(info);
+  config->addISelPasses();
+  config->addMachinePasses();
+  config->setInitialized();
+  machine.addAsmPrinter(passes, out, nullptr, type, info->getMMI().getContext());
+  passes.add(llvm::createFreeMachineFunctionPass());
+  passes.run(module);
+}
+
 static std::string compile(llvm::Module &module, const CpuTarget &target, CodeFormat format) {
   std::unique_ptr<llvm::TargetMachine> machine = makeMachine(target);
   optimize(module, *machine);
@@ -57,12 +80,9 @@ static std::string compile(llvm::Module &module, const CpuTarget &target, CodeFo
   if (format == CodeFormat::LlvmIr) {
     out << module;
   } else {
-    llvm::legacy::PassManager passes;
-    machine->addPassesToEmitFile(passes, out, nullptr,
-                                 format == CodeFormat::Object
-                                     ? llvm::CodeGenFileType::ObjectFile
-                                     : llvm::CodeGenFileType::AssemblyFile);
-    passes.run(module);
+    emitMachineCode(module, *machine, out,
+                    format == CodeFormat::Object ? llvm::CodeGenFileType::ObjectFile
+                                                 : llvm::CodeGenFileType::AssemblyFile);
   }
   return out.str().str();
 }

@@ -229,6 +229,12 @@ unsigned CodeBuilder::depthOf(Reg value) const {
   return instruction ? depths.lookup(instruction->getParent()) : 0;
 }
 
+void CodeBuilder::prefetch(Reg address) {
+  constexpr int kRead = 0, kSecondLevel = 2, kData = 1;
+  CreateIntrinsic(llvm::Intrinsic::prefetch, getPtrTy(),
+                  {address, getInt32(kRead), getInt32(kSecondLevel), getInt32(kData)});
+}
+
 Reg CodeBuilder::callExternal(StringRef name, llvm::Type *result, ArrayRef<Reg> arguments) {
   auto types = llvm::map_to_vector(arguments, [](Reg argument) { return argument->getType(); });
   auto *type = llvm::FunctionType::get(result, types, /*isVarArg=*/false);

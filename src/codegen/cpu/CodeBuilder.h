@@ -15,6 +15,8 @@ using Reg = llvm::Value *;
 /// A mutable local, which LLVM later keeps in registers.
 using Variable = llvm::AllocaInst *;
 
+constexpr int64_t kCacheLine = 64;
+
 /// The value of a constant integer.
 std::optional<int64_t> knownValue(Reg value);
 /// The number of lanes; 1 for a scalar.
@@ -71,6 +73,8 @@ public:
   /// How many `repeat`s surround the definition of `value`.
   unsigned depthOf(Reg value) const;
 
+  /// A hint, which may name any address.
+  void prefetch(Reg address);
   Reg callExternal(StringRef name, llvm::Type *result, ArrayRef<Reg> arguments);
 
   /// Products that nothing but one sum uses, so that the two may round only once.

@@ -6,21 +6,21 @@
 #include "codegen/cpu/KernelScope.h"
 #include "core/Contraction.h"
 
-#include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IntrinsicsX86.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
 
 namespace kina::cpu {
 namespace {
 
-int64_t knob(const char *name, int64_t value) { return getenv(name) ? atoll(getenv(name)) : value; }
-
 /// Without this, the loop's own overhead sometimes costs a third of the speed.
 constexpr int64_t kUnroll = 4;
 /// What a dynamic size counts as when blocks are chosen.
 constexpr int64_t kTypicalSize = 512;
-constexpr int64_t kCacheLine = 64;
+
+/// Keeps a tile's sums in the first-level cache until its epilogue.
+constexpr int64_t kMostColumns = 256;
 
 struct Blocking {
   RegisterTile tile;
@@ -32,19 +32,34 @@ struct Blocking {
 
 class ContractionEmitter {
 public:
-  explicit ContractionEmitter(KernelScope &scope)
-      : scope(scope), b(scope.b), stage(scope.kernel.stages[0]), generic(stage.reduction),
+  ContractionEmitter(KernelScope &scope, const Stage &stage)
+      : scope(scope), b(scope.b), stage(stage), generic(stage.reduction),
         contraction(*matchContraction(generic)), element(getElementTypeOrSelf(generic.getType(0))),
         loopSizes(loopSizesOf(generic)), sizes(scope.sizes(loopSizes)), loops(sizes.size()),
         columnLoop(resultLoops(generic)[stage.vectorDim]), rowLoops(contraction.freeLoops[0]),
         batchLoops(contraction.batchLoops) {
     llvm::append_range(batchLoops, contraction.freeLoops[1]);
     llvm::erase(batchLoops, columnLoop);
-    blocking = chooseBlocking();
-    rowCount = b.product(sizesOf(rowLoops));
+  }
+
+  void runForRows(ArrayRef<Index> batch, Reg rowBlock) {
+    SmallVector<int64_t> parallel = resultLoops(generic);
+    for (auto [loop, index] : llvm::zip(parallel, batch))
+      loops[loop] = index;
+    rowLoops = {parallel[batch.size()]};
+    rowCount = sizes[rowLoops[0]];
+    blocking.tile = {tileRowsOf(b.target, stage), panelsOf(packedOperand()).getWidth()};
+    blocking.tilesPerTask = scope.bufferedRows / blocking.tile.rows;
+    blocking.panelsPerTask = evenPart(llvm::divideCeil(estimate(columnLoop), blocking.tile.columns),
+                                      kMostColumns / blocking.tile.columns);
+    sums = scope.scratch(blocking.tile.rows * blockColumns() * elementBytes(element));
+    b.repeat(b.divideUp(sizes[columnLoop], blockColumns()),
+             [&](Reg columnBlock) { emitTask(columnBlock, rowBlock); });
   }
 
   void run() {
+    blocking = chooseBlocking();
+    rowCount = b.product(sizesOf(rowLoops));
     Scope &host = scope.host;
     auto [rows, columns] = blocking.tile;
     SmallVector<Reg> extents = host.sizes(loopSizesFor(batchLoops));
@@ -92,13 +107,15 @@ private:
     // One pass saves storing partial sums, and serves while a panel leaves room in the cache.
     ArrayRef<int64_t> reduction = contraction.reductionLoops;
     int64_t depth = estimate(reduction), stepBytes = result.tile.columns * bytes;
-    int64_t blockBytes = target.l2Bytes / knob("L2DIV", 4);
-    constexpr int64_t kLongestSum = 8192;
-    int64_t deepest = tiles == 1 ? kLongestSum : knob("DEEP", target.l2Bytes / 2 / stepBytes);
+    // The block shares the cache with the next one, on its way in, and with the rows.
+    int64_t blockBytes = target.l2Bytes / 4;
+    // Passes also keep a very long f32 sum accurate.
+    constexpr int64_t kLongestSum = 8192, kPassDepth = 512;
+    int64_t deepest = tiles == 1 ? kLongestSum : target.l2Bytes / 2 / stepBytes;
     bool isStatic = llvm::all_of(loopSizesFor(reduction), llvm::IsaPred<Attribute>);
     if (depth > deepest || !isStatic) {
       int64_t inner = estimate(reduction.drop_front());
-      int64_t wanted = std::max<int64_t>((tiles == 1 ? kLongestSum : knob("KC", 512)) / inner, 1);
+      int64_t wanted = std::max<int64_t>((tiles == 1 ? kLongestSum : kPassDepth) / inner, 1);
       result.depthPerPass =
           llvm::alignTo(isStatic ? evenPart(estimate(reduction.front()), wanted) : wanted,
                         reduction.size() == 1 ? kUnroll : 1);
@@ -106,7 +123,7 @@ private:
     }
 
     // A single tile reads each panel once, so it gains nothing from a block of them.
-    constexpr int64_t kMostColumns = 256, kWantedTasks = 32, kMostKeptTiles = 24;
+    constexpr int64_t kWantedTasks = 32, kMostKeptTiles = 24;
     int64_t mostPanels =
         std::min(blockBytes / (depth * stepBytes), kMostColumns / result.tile.columns);
     result.panelsPerTask = tiles == 1 ? 1 : evenPart(panels, mostPanels);
@@ -147,13 +164,14 @@ private:
         if (knownValue(rowCount).value_or(1) % rows != 0 || !knownValue(rowCount))
           height = b.minimum(b.CreateSub(rowCount, firstRow.value(b, 1)), height);
 
+        Index ahead = prefetchDistance(
+            b.add(b.multiply(rowBlock, b.size(blocking.tilesPerTask)), tile), pass, passCount);
         forEachTileHeight(height, [&](int64_t tileRows) {
           std::vector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
           b.repeat(panelCount, [&](Reg panel) {
             Index column = Index::of(panel) * columns;
-            loops[columnLoop] =
-                (Index::of(columnBlock) * blockColumns()).plus(b, column).consecutive(columns);
-            emitTile(rowPoints, pass, tileSums.plus(b, column));
+            loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column);
+            emitTile(rowPoints, pass, tileSums.plus(b, column), ahead);
           });
         });
         b.branch(b.CreateICmpEQ(b.add(pass, b.size(1)), passCount),
@@ -195,35 +213,98 @@ private:
       loops[loop] = index;
   }
 
-  void emitTile(ArrayRef<Indices> rowPoints, Reg pass, const Index &firstSum) {
-    int64_t columns = blocking.tile.columns;
-    Reg zero = llvm::Constant::getNullValue(b.registerType(element, columns));
+  void emitTile(ArrayRef<Indices> rowPoints, Reg pass, const Index &firstSum, const Index &ahead) {
+    // One accumulator for each register: LLVM would round a wider vector up to a power of two.
+    int64_t lanes = b.target.lanes(elementBytes(element)), vectors = blocking.tile.columns / lanes;
+    Reg zero = llvm::Constant::getNullValue(b.registerType(element, lanes));
     SmallVector<Variable> accumulators;
-    for (size_t row = 0; row < rowPoints.size(); ++row)
+    for (size_t i = 0; i < rowPoints.size() * vectors; ++i)
       accumulators.push_back(b.variableHolding(zero));
 
+    Index firstColumn = loops[columnLoop];
+    auto factor = [&](unsigned side) {
+      llvm::SaveAndRestore inOrder(scope.keepsLoadOrder, true);
+      return b.splat(
+          ElementEmitter(scope, lanes).bodyValues(generic, contraction.factors[side], loops)[0],
+          lanes);
+    };
+    int64_t step = 0;
     forEachStep(contraction.reductionLoops, pass, [&] {
-      Reg packed =
-          ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[1], loops)[0];
-      for (auto [point, accumulator] : llvm::zip_equal(rowPoints, accumulators)) {
+      loops[columnLoop] = firstColumn;
+      if (step++ % kUnroll == 0 && needsPrefetch())
+        prefetch(ahead);
+      SmallVector<Reg> packed;
+      for (int64_t vector = 0; vector < vectors; ++vector) {
+        loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
+        packed.push_back(factor(1));
+      }
+      Variable *accumulator = accumulators.begin();
+      for (const Indices &point : rowPoints) {
         setRow(point);
-        Reg scalar =
-            ElementEmitter(scope, columns).bodyValues(generic, contraction.factors[0], loops)[0];
-        b.set(accumulator, accumulate(b.get(accumulator), b.splat(scalar, columns), packed));
+        Reg scalar = factor(0);
+        for (Reg vector : packed) {
+          b.set(*accumulator, accumulate(b.get(*accumulator), scalar, vector));
+          ++accumulator;
+        }
       }
     });
 
-    auto offsetOfRow = [&](int64_t row) {
-      return firstSum.plus(b, row * blockColumns()).consecutive(columns);
+    auto offsetOf = [&](int64_t i) {
+      return firstSum.plus(b, i / vectors * blockColumns() + i % vectors * lanes)
+          .consecutive(lanes);
     };
     b.branch(b.CreateIsNotNull(pass), [&] {
-      for (auto [row, accumulator] : llvm::enumerate(accumulators)) {
-        Reg earlier = loadElements(b, sums, offsetOfRow(row), element, columns);
+      for (auto [i, accumulator] : llvm::enumerate(accumulators)) {
+        Reg earlier = loadElements(b, sums, offsetOf(i), element, lanes);
         b.set(accumulator, add(b.get(accumulator), earlier));
       }
     });
-    for (auto [row, accumulator] : llvm::enumerate(accumulators))
-      storeElements(b, b.get(accumulator), sums, offsetOfRow(row), element, columns);
+    for (auto [i, accumulator] : llvm::enumerate(accumulators))
+      storeElements(b, b.get(accumulator), sums, offsetOf(i), element, lanes);
+  }
+
+  Value packedOperand() { return generic.getInputs()[1]; }
+  int64_t packedStepBytes() {
+    return blocking.tile.columns * elementBytes(getElementTypeOrSelf(packedOperand()));
+  }
+
+  /// How far past the panel's current step this tile prefetches, in bytes. Tiles take turns at the
+  /// cache lines of the block that comes next, so that it arrives from memory while this one is
+  /// used.
+  Index prefetchDistance(Reg tile, Reg pass, Reg passCount) {
+    ArrayRef<int64_t> reduction = contraction.reductionLoops;
+    Reg panelBytes = b.multiply(b.product(sizesOf(reduction)), b.size(packedStepBytes()));
+    Reg distance = b.multiply(panelBytes, b.size(blocking.panelsPerTask));
+    if (blocking.depthPerPass) {
+      Reg passBytes = b.multiply(b.product(sizesOf(reduction.drop_front())),
+                                 b.size(blocking.depthPerPass * packedStepBytes()));
+      Reg nextBlock = b.CreateSub(distance, b.multiply(pass, passBytes));
+      distance =
+          b.CreateSelect(b.CreateICmpEQ(b.add(pass, b.size(1)), passCount), nextBlock, passBytes);
+    }
+    int64_t lines = llvm::divideCeil(kUnroll * packedStepBytes(), kCacheLine);
+    return Index::of(
+        b.add(distance, b.multiply(b.CreateURem(tile, b.size(lines)), b.size(kCacheLine))));
+  }
+
+  /// A small operand is in the cache already, and the processor streams for a single tile by
+  /// itself.
+  bool needsPrefetch() {
+    Value packed = packedOperand();
+    int64_t bytes =
+        estimateProduct(kina::sizesOf(packed)) * elementBytes(getElementTypeOrSelf(packed));
+    return bytes >= b.target.l2Bytes && estimate(rowLoops) > blocking.tile.rows && !scope.firstRow;
+  }
+
+  void prefetch(const Index &ahead) {
+    Value packed = packedOperand();
+    AffineMap map = generic.getIndexingMapsArray()[1];
+    Indices indices;
+    for (unsigned dim = 0; dim < map.getNumResults(); ++dim)
+      indices.push_back(loops[map.getDimPosition(dim)]);
+    Index here = offsetOf(scope, packed, indices, 1) * elementBytes(getElementTypeOrSelf(packed));
+    Reg base = scope.address(scope.plan.placeOf(packed));
+    b.prefetch(here.plus(b, ahead).addressIn(b, base, 1));
   }
 
   void forEachStep(ArrayRef<int64_t> rest, Reg pass, function_ref<void()> body) {
@@ -256,17 +337,13 @@ private:
                                       : lanes == 8 ? llvm::Intrinsic::x86_avx2_pmadd_wd
                                                    : llvm::Intrinsic::x86_sse2_pmadd_wd;
     llvm::Type *halves = llvm::FixedVectorType::get(b.getInt16Ty(), 2 * lanes);
-    SmallVector<Reg> products;
-    for (int64_t first = 0; first < widthOf(left); first += lanes) {
-      Reg operands[] = {b.CreateBitCast(b.lanes(left, first, lanes), halves),
-                        b.CreateBitCast(b.lanes(right, first, lanes), halves)};
-      products.push_back(b.CreateIntrinsic(instruction, {}, operands));
-    }
-    return products.size() == 1 ? products[0] : llvm::concatenateVectors(b, products);
+    Reg operands[] = {b.CreateBitCast(left, halves), b.CreateBitCast(right, halves)};
+    return b.CreateIntrinsic(instruction, {}, operands);
   }
 
   void emitEpilogue(const Index &firstRow, Reg height, Reg columnBlock, const Index &tileSums) {
-    int64_t width = std::gcd(blockColumns(), chooseWidth(b.target, stage, stage.pointCost));
+    int64_t width = chooseWidth(b.target, stage, stage.pointCost);
+    width = blockColumns() < 2 * width ? blockColumns() : std::gcd(blockColumns(), width);
     Index blockStart = Index::of(columnBlock) * blockColumns();
     b.repeat(height, [&](Reg row) {
       setRow(rowPoint(firstRow.plus(b, Index::of(row))));
@@ -310,6 +387,19 @@ private:
 
 } // namespace
 
-void emitContraction(KernelScope &scope) { ContractionEmitter(scope).run(); }
+void emitContraction(KernelScope &scope) {
+  ContractionEmitter(scope, scope.kernel.stages[0]).run();
+}
+
+int64_t tileRowsOf(const CpuTarget &target, const Stage &stage) {
+  linalg::GenericOp generic = stage.reduction;
+  return target.mostTileRows(panelsOf(generic.getInputs()[1]).getWidth(),
+                             elementBytes(getElementTypeOrSelf(generic.getType(0))));
+}
+
+void emitContractionOfRows(KernelScope &scope, const Stage &stage, ArrayRef<Index> batch,
+                           Reg rowBlock) {
+  ContractionEmitter(scope, stage).runForRows(batch, rowBlock);
+}
 
 } // namespace kina::cpu

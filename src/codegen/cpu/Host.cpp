@@ -343,7 +343,7 @@ llvm::Function *emitHostFunction(Library &library, func::FuncOp function, const 
       llvm::FunctionType::get(b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy(), b.getPtrTy()}, false);
   llvm::Function *code = llvm::Function::Create(type, llvm::Function::InternalLinkage,
                                                 "kina.host." + function.getName(), library.module);
-  Plan plan = makePlan(function, library.options.reuseMemory);
+  Plan plan = makePlan(function, {library.options.reuseMemory, library.target.l2Bytes});
   library.arenaBytes = std::max(library.arenaBytes, plan.arenaBytes);
   library.slotCount = std::max(library.slotCount, plan.slotCount);
   HostEmitter(library, code, plan, entry, /*isInitializer=*/function.isPrivate()).run(function);

@@ -16,6 +16,7 @@ llvm::FunctionType *kernelType(llvm::LLVMContext &context) {
 
 KernelScope::KernelScope(llvm::Function *function, Scope &host, const Kernel &kernel)
     : Scope(function, host.b.target, host.plan), host(host), kernel(kernel), function(function) {
+  sharedRank = kernel.sharedRank;
   for (const Stage &stage : kernel.stages)
     for (const Member &store : stage.stores)
       written.insert(plan.placeOf(store.value));
@@ -37,8 +38,9 @@ Reg KernelScope::capture(Reg hostValue) {
 }
 
 Reg KernelScope::scratch(int64_t bytes) {
-  scratchBytes = std::max(scratchBytes, bytes);
-  return function->getArg(Scratch);
+  int64_t start = kernel.rowBytes * bufferedRows;
+  scratchBytes = std::max(scratchBytes, start + bytes);
+  return b.advance(function->getArg(Scratch), b.size(start));
 }
 
 Reg KernelScope::address(const Buffer *buffer) {
@@ -50,14 +52,15 @@ Reg KernelScope::address(const Buffer *buffer) {
   for (const Stage &stage : kernel.stages) {
     for (const Member &store : stage.stores) {
       Type element = getElementTypeOrSelf(store.value);
-      if (plan.placeOf(store.value) == buffer && rankOf(store.value) == kernel.sharedRank &&
-          (element.isF32() || element.isF64()))
+      if (!firstRow && plan.placeOf(store.value) == buffer &&
+          rankOf(store.value) == kernel.sharedRank && (element.isF32() || element.isF64()))
         return addresses[buffer] = b.variable(b.registerType(element));
     }
   }
-  Reg base = scratch(buffer->place + buffer->bytes);
+  scratchBytes = std::max(scratchBytes, kernel.rowBytes * bufferedRows);
   return addresses[buffer] =
-             llvm::IRBuilder<>(b.entryEnd()).CreatePtrAdd(base, b.size(buffer->place));
+             llvm::IRBuilder<>(b.entryEnd())
+                 .CreatePtrAdd(function->getArg(Scratch), b.size(buffer->place * bufferedRows));
 }
 
 void KernelScope::forEachTask(ArrayRef<Reg> hostExtents, function_ref<void(ArrayRef<Reg>)> body) {
@@ -72,8 +75,9 @@ int64_t chooseWidth(const CpuTarget &target, const Stage &stage, int64_t cost) {
   int64_t bytes = 4;
   for (const Member &member : stage.members)
     bytes = std::max(bytes, elementBytes(getElementTypeOrSelf(member.value)));
-  // Several vectors at once hide latency, until the body is long enough to do that by itself.
-  constexpr int64_t kShortBody = 12, kMediumBody = 80;
+  // Several vectors at once hide a body's chain of latencies; a long body would run out of
+  // registers.
+  constexpr int64_t kShortBody = 48, kMediumBody = 128;
   return target.lanes(bytes) * (cost <= kShortBody ? 4 : cost <= kMediumBody ? 2 : 1);
 }
 

@@ -15,10 +15,9 @@ public:
   Reg scalar(Value value) override { return capture(host.scalar(value)); }
   Reg address(const Buffer *buffer) override;
   bool isReadOnly(const Buffer *buffer) const override { return !written.contains(buffer); }
-  int32_t sharedRank() const override { return kernel.sharedRank; }
 
   Reg capture(Reg hostValue);
-  /// The start of `bytes` of the thread's scratch memory.
+  /// The start of `bytes` of the thread's scratch memory, beyond the row buffers.
   Reg scratch(int64_t bytes);
 
   /// Makes each point of a box a task. The extents are values of the host.
@@ -30,6 +29,8 @@ public:
   SmallVector<std::pair<Reg, int64_t>> captures;
   int64_t captureBytes = 0;
   int64_t scratchBytes = 0;
+  /// How many rows each row buffer holds.
+  int64_t bufferedRows = 1;
   /// A value of the host.
   Reg taskCount = nullptr;
 
@@ -46,6 +47,12 @@ llvm::FunctionType *kernelType(llvm::LLVMContext &context);
 void emitLoopKernel(KernelScope &scope);
 void emitBlockedMap(KernelScope &scope);
 void emitContraction(KernelScope &scope);
+
+/// For a contraction in a row program: the height of its tile, and its code for the rows of block
+/// number `rowBlock`, where `batch` indexes the dimensions before theirs.
+int64_t tileRowsOf(const CpuTarget &target, const Stage &stage);
+void emitContractionOfRows(KernelScope &scope, const Stage &stage, ArrayRef<Index> batch,
+                           Reg rowBlock);
 
 /// The results of a stage's reduction at `point`, where `width` lanes run along its vectorDim.
 SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point,

@@ -45,7 +45,7 @@ Reg Launcher::estimateCycles(const Kernel &kernel) {
 
 void Launcher::launch(const Kernel &kernel) {
   KernelScope scope(library.newKernel(describe(kernel)), host, kernel);
-  switch (kernel.stages[0].kind) {
+  switch (kernel.stages.size() == 1 ? kernel.stages[0].kind : Stage::Kind::Map) {
   case Stage::Kind::Contraction:
     emitContraction(scope);
     break;
@@ -88,8 +88,7 @@ void Launcher::start(llvm::Function *kernel, Captures captures, int64_t captureB
 
   Reg began =
       library.options.profile ? b.callExternal("kina_rt_clock", b.getInt64Ty(), {}) : nullptr;
-  Reg isLarge =
-      b.CreateICmpSGE(cycles, b.size(getenv("PAR") ? atoll(getenv("PAR")) : kFewestSharedCycles));
+  Reg isLarge = b.CreateICmpSGE(cycles, b.size(kFewestSharedCycles));
   b.branch(
       knownValue(tasks) == 1 ? b.getFalse() : isLarge,
       [&] {

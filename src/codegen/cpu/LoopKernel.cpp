@@ -2,6 +2,8 @@
 
 #include "codegen/cpu/KernelScope.h"
 
+#include <numeric>
+
 namespace kina::cpu {
 namespace {
 
@@ -10,18 +12,53 @@ constexpr int64_t kWantedTasks = 64;
 /// The least work, in scalar ops, of a task that is part of a row.
 constexpr int64_t kSmallestTask = 4096;
 
+bool isContraction(const Stage &stage) { return stage.kind == Stage::Kind::Contraction; }
+
 class LoopKernelEmitter {
 public:
   explicit LoopKernelEmitter(KernelScope &scope) : scope(scope), b(scope.b) {}
 
   void emitRowProgram() {
     int32_t rank = scope.kernel.sharedRank;
+    for (const Stage &stage : scope.kernel.stages)
+      if (!stage.reduction && (!busiest || stage.pointCost > busiest->pointCost))
+        busiest = &stage;
     ArrayRef<OpFoldResult> rows = ArrayRef(scope.kernel.stages[0].domain).take_front(rank);
     scope.forEachTask(scope.host.sizes(rows), [&](ArrayRef<Reg> row) {
       for (const Stage &stage : scope.kernel.stages) {
         Indices point(stage.domain.size());
         llvm::transform(row, point.begin(), Index::of);
         emitNest(stage, point, ArrayRef<int64_t>(outerDims(stage)).drop_front(rank), {});
+      }
+    });
+  }
+
+  /// A row program with contractions takes a block of rows through each stage in turn.
+  void emitTiledRowProgram() {
+    ArrayRef<Stage> stages = scope.kernel.stages;
+    for (const Stage &stage : stages)
+      if (isContraction(stage))
+        scope.bufferedRows = std::lcm(scope.bufferedRows, tileRowsOf(b.target, stage));
+    int32_t rowDim = scope.sharedRank - 1;
+    SmallVector<Reg> extents = scope.host.sizes(ArrayRef(stages[0].domain).take_front(rowDim + 1));
+    extents.back() = scope.host.b.divideUp(extents.back(), scope.bufferedRows);
+
+    scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
+      auto batch = llvm::map_to_vector<4>(task.drop_back(), Index::of);
+      scope.firstRow = Index::of(task.back()) * scope.bufferedRows;
+      Reg rowsLeft = b.CreateSub(scope.size(stages[0].domain[rowDim]), scope.firstRow->value(b, 1));
+      Reg rows = b.minimum(rowsLeft, b.size(scope.bufferedRows));
+      for (const Stage &stage : stages) {
+        if (isContraction(stage)) {
+          emitContractionOfRows(scope, stage, batch, task.back());
+          continue;
+        }
+        b.repeat(rows, [&](Reg row) {
+          Indices point = batch;
+          point.push_back(scope.firstRow->plus(b, Index::of(row)));
+          point.resize(stage.domain.size());
+          emitNest(stage, point, ArrayRef<int64_t>(outerDims(stage)).drop_front(rowDim + 1), {});
+        });
       }
     });
   }
@@ -76,9 +113,37 @@ private:
       forEachVector(b, sizes[stage.vectorDim], widthOf(stage), chunk,
                     [&](const Index &first, int64_t width) {
                       point[stage.vectorDim] = first.consecutive(width);
+                      if (&stage == busiest)
+                        prefetchNextRow(stage, point, width);
                       emitPoint(stage, point, width);
                     });
     });
+  }
+
+  /// A row's first stage would wait for memory and its last for ownership of what it writes, with
+  /// the arithmetic idle. So the busiest stage fetches both, a row ahead.
+  void prefetchNextRow(const Stage &stage, Indices point, int64_t width) {
+    const Kernel &kernel = scope.kernel;
+
+    llvm::SetVector<Value> streams;
+    for (const KernelRead &read : kernel.reads)
+      streams.insert(read.value);
+    for (const Stage &each : kernel.stages)
+      for (const Member &store : each.stores)
+        streams.insert(store.value);
+    point[kernel.sharedRank - 1] = point[kernel.sharedRank - 1].plus(b, 1);
+    point[stage.vectorDim] = point[stage.vectorDim].lane(b, 0);
+    for (Value tensor : streams) {
+      const Buffer *buffer = scope.plan.placeOf(tensor);
+      int64_t bytes = elementBytes(getElementTypeOrSelf(tensor));
+      if (buffer->kind == Buffer::Kind::Row || sizesOf(tensor) != stage.domain ||
+          estimateProduct(stage.domain) * bytes < 2 * b.target.l2Bytes)
+        continue;
+      Reg base = scope.address(buffer);
+      Reg address = offsetOf(scope, tensor, point, 1).addressIn(b, base, bytes);
+      for (int64_t line = 0; line < width * bytes; line += kCacheLine)
+        b.prefetch(b.advance(address, b.size(line)));
+    }
   }
 
   void emitPoint(const Stage &stage, ArrayRef<Index> point, int64_t width) {
@@ -91,12 +156,16 @@ private:
 
   KernelScope &scope;
   CodeBuilder &b;
+  /// The map of a row program with the most arithmetic.
+  const Stage *busiest = nullptr;
 };
 
 } // namespace
 
 void emitLoopKernel(KernelScope &scope) {
-  if (scope.kernel.stages.size() > 1)
+  if (llvm::any_of(scope.kernel.stages, isContraction))
+    LoopKernelEmitter(scope).emitTiledRowProgram();
+  else if (scope.kernel.stages.size() > 1)
     LoopKernelEmitter(scope).emitRowProgram();
   else
     LoopKernelEmitter(scope).emitSingleStage(scope.kernel.stages[0]);

@@ -7,11 +7,14 @@ namespace kina::cpu {
 Index offsetOf(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
   CodeBuilder &b = scope.b;
   PanelsAttr panels = panelsOf(tensor);
-  int64_t first = scope.plan.placeOf(tensor)->kind == Buffer::Kind::Row ? scope.sharedRank() : 0;
+  bool isRow = scope.plan.placeOf(tensor)->kind == Buffer::Kind::Row;
+  int64_t first = isRow ? scope.sharedRank - scope.firstRow.has_value() : 0;
   Index offset;
   Reg stride = b.size(panels ? panels.getWidth() : 1);
   for (int64_t dim = int64_t(indices.size()) - 1; dim >= first; --dim) {
     Index index = indices[dim];
+    if (isRow && dim < scope.sharedRank)
+      index = index.plus(b, *scope.firstRow * -1);
     int64_t divisor = panels && panels.getDim() == dim ? panels.getWidth() : 1;
     auto [panel, withinPanel] = index.divide(b, divisor, width);
     offset = offset.plus(b, withinPanel).plus(b, panel.times(b, stride, width));
@@ -29,11 +32,11 @@ static llvm::Type *memoryType(CodeBuilder &b, Type element, int64_t width) {
 }
 
 Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, int64_t width,
-                 bool isReadOnly) {
+                 LoadKind kind) {
   if (auto complex = dyn_cast<ComplexType>(element)) {
     auto part = [&](int64_t which) {
       return loadElements(b, base, (offset * 2).plus(b, which), complex.getElementType(), width,
-                          isReadOnly);
+                          kind);
     };
     Reg real = part(0);
     return b.makeComplex(real, part(1));
@@ -43,7 +46,8 @@ Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, in
     Reg address = offset.lane(b, firstLane).addressIn(b, base, bytes);
     llvm::LoadInst *loaded =
         b.CreateAlignedLoad(memoryType(b, element, count), address, llvm::Align(bytes));
-    if (isReadOnly)
+    loaded->setVolatile(kind == LoadKind::InOrder);
+    if (kind == LoadKind::ReadOnly)
       loaded->setMetadata(llvm::LLVMContext::MD_invariant_load,
                           llvm::MDNode::get(b.getContext(), {}));
     return loaded;
@@ -104,8 +108,11 @@ void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Typ
 Reg loadTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
   const Buffer *buffer = scope.plan.placeOf(tensor);
   Reg base = scope.address(buffer);
+  LoadKind kind = scope.keepsLoadOrder       ? LoadKind::InOrder
+                  : scope.isReadOnly(buffer) ? LoadKind::ReadOnly
+                                             : LoadKind::Plain;
   return loadElements(scope.b, base, offsetOf(scope, tensor, indices, width),
-                      getElementTypeOrSelf(tensor), width, scope.isReadOnly(buffer));
+                      getElementTypeOrSelf(tensor), width, kind);
 }
 
 void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices, int64_t width) {

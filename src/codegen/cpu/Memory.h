@@ -9,8 +9,10 @@ namespace kina::cpu {
 /// An element's distance, in elements, from the start of a stored tensor's buffer.
 Index offsetOf(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width);
 
+enum class LoadKind { Plain, ReadOnly, InOrder };
+
 Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, int64_t width,
-                 bool isReadOnly = false);
+                 LoadKind kind = LoadKind::Plain);
 void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Type element,
                    int64_t width);
 

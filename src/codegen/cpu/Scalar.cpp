@@ -198,6 +198,9 @@ private:
                  ? b.CreateFreeze(result)
                  : result;
     }
+    if (isa<arith::MaximumFOp, arith::MinimumFOp>(op) && !b.target.hasIeeeMaximum &&
+        llvm::none_of(x, llvm::IsaPred<llvm::Constant>))
+      return emitExtremum();
     if (Intrinsic::ID intrinsic = intrinsicOf(name)) {
       if (isa<math::AbsIOp, math::CountLeadingZerosOp, math::CountTrailingZerosOp>(op))
         x.push_back(/*is poison at the edge=*/b.getFalse());
@@ -210,6 +213,24 @@ private:
     if (auto compare = dyn_cast<arith::CmpFOp>(op))
       return b.CreateFCmp(predicateOf(compare.getPredicate()), x[0], x[1]);
     return isa<FloatType>(op->getOperand(0).getType()) ? emitOtherFloat() : emitOtherInteger();
+  }
+
+  /// x86's maximum gives its second operand for equal zeros and for NaN, so the two orders are
+  /// merged
+  /// bit by bit. That has a third of the latency of LLVM's blends.
+  Reg emitExtremum() {
+    llvm::Type *floats = x[0]->getType(),
+               *words = floats->getWithNewType(b.getIntNTy(floats->getScalarSizeInBits()));
+    bool isMaximum = isa<arith::MaximumFOp>(op);
+    auto pick = [&](Reg first, Reg second) {
+      Reg isFirst = isMaximum ? b.CreateFCmpOGT(first, second) : b.CreateFCmpOLT(first, second);
+      return b.CreateBitCast(b.CreateSelect(isFirst, first, second), words);
+    };
+    Reg one = pick(x[0], x[1]), other = pick(x[1], x[0]);
+    if (!isMaximum)
+      return b.CreateBitCast(b.CreateOr(one, other), floats);
+    Reg nan = b.CreateSExt(b.CreateFCmpUNO(x[0], x[1]), words);
+    return b.CreateBitCast(b.CreateOr(b.CreateAnd(one, other), nan), floats);
   }
 
   static llvm::CmpInst::Predicate predicateOf(arith::CmpIPredicate predicate) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/cpu/CodeBuilder.h"
+#include "codegen/cpu/Index.h"
 #include "plan/Plan.h"
 
 namespace kina::cpu {
@@ -17,8 +17,6 @@ public:
   virtual Reg address(const Buffer *buffer) = 0;
   /// Whether the buffer stays unchanged for as long as this function runs.
   virtual bool isReadOnly(const Buffer *buffer) const = 0;
-  /// How many leading dimensions a row buffer leaves out.
-  virtual int32_t sharedRank() const { return 0; }
 
   Reg size(OpFoldResult size) {
     auto dynamic = dyn_cast<Value>(size);
@@ -30,6 +28,13 @@ public:
 
   CodeBuilder b;
   const Plan &plan;
+  /// In a row program: the dimensions that its stages share, and the first row that its row buffers
+  /// hold, if they hold a tile of rows rather than one.
+  int32_t sharedRank = 0;
+  std::optional<Index> firstRow;
+  /// Makes loads volatile. LLVM otherwise groups those with one base, and a full register tile
+  /// spills.
+  bool keepsLoadOrder = false;
 };
 
 } // namespace kina::cpu

@@ -1,0 +1,77 @@
+#include "plan/RowPrograms.h"
+
+#include "core/Contraction.h"
+
+namespace kina {
+
+/// A row program is only worth its coarser tasks while rows stay in the cache and are plentiful.
+constexpr int64_t kLongestRow = 32 << 10;
+constexpr int64_t kFewestRows = 8;
+/// Along the dimension that is cut into tiles; with fewer, the last, partial tile weighs too much.
+constexpr int64_t kFewestTiledRows = 24;
+
+/// The bytes of a packed operand that one row of its contraction reads.
+static int64_t matrixBytes(Value packed) {
+  RankedTensorType type = tensorTypeOf(packed);
+  ArrayRef<int64_t> matrix = type.getShape().drop_front(panelsOf(packed).getDim());
+  return ShapedType::isDynamicShape(matrix)
+             ? std::numeric_limits<int32_t>::max()
+             : ShapedType::getNumElements(matrix) * elementBytes(type.getElementType());
+}
+
+/// A batch of matrices, as in attention, may spill to the next cache: the alternative is to store a
+/// result that is larger still.
+static int64_t budgetFor(Value packed, int64_t cacheBytes) {
+  return panelsOf(packed).getDim() > 0 ? 4 * cacheBytes : cacheBytes * 5 / 8;
+}
+
+bool fitsRowProgram(Value packed, int64_t cacheBytes) {
+  return matrixBytes(packed) <= budgetFor(packed, cacheBytes);
+}
+
+/// Whether the contraction can run for one tile of rows along its last dimension but one.
+static bool runsByTiles(const Stage &stage) {
+  linalg::GenericOp generic = stage.reduction;
+  int32_t rowDim = int32_t(stage.domain.size()) - 2;
+  return rowDim >= 0 && stage.vectorDim == rowDim + 1 && !panelsOf(generic.getInputs()[0]) &&
+         llvm::is_contained(matchContraction(generic)->freeLoops[0],
+                            resultLoops(generic)[rowDim]) &&
+         estimateProduct(stage.domain[rowDim]) >= kFewestTiledRows;
+}
+
+/// The most leading dimensions that a stage can leave to a row program's outer loops.
+static int32_t shareableRank(const Stage &stage) {
+  switch (stage.kind) {
+  case Stage::Kind::BlockedMap:
+    return 0;
+  case Stage::Kind::Contraction:
+    return runsByTiles(stage) ? stage.vectorDim : 0;
+  case Stage::Kind::RowReduction:
+    return stage.domain.size();
+  default:
+    return stage.vectorDim;
+  }
+}
+
+int32_t chooseSharedRank(const Kernel &kernel, const Stage &next, int32_t agreedRank,
+                         int64_t cacheBytes) {
+  int32_t rank =
+      std::min({agreedRank, shareableRank(next),
+                kernel.stages.size() > 1 ? kernel.sharedRank : shareableRank(kernel.stages[0])});
+  if (rank <= 0 || estimateProduct(ArrayRef(next.domain).take_front(rank)) < kFewestRows)
+    return 0;
+  int64_t packedBytes = 0;
+  for (const Stage &stage : llvm::concat<const Stage>(kernel.stages, ArrayRef(next))) {
+    if (estimateProduct(ArrayRef(stage.domain).drop_front(rank)) > kLongestRow)
+      return 0;
+    if (stage.kind != Stage::Kind::Contraction)
+      continue;
+    Value packed = linalg::GenericOp(stage.reduction).getInputs()[1];
+    packedBytes += matrixBytes(packed);
+    if (stage.vectorDim != rank || packedBytes > budgetFor(packed, cacheBytes))
+      return 0;
+  }
+  return rank;
+}
+
+} // namespace kina

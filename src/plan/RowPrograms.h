@@ -1,0 +1,16 @@
+// When stages gain from running together, row by row.
+#pragma once
+
+#include "plan/Plan.h"
+
+namespace kina {
+
+/// How many leading dimensions, at most `agreedRank`, `kernel` and `next` should share as a row
+/// program; 0 if they are better apart.
+int32_t chooseSharedRank(const Kernel &kernel, const Stage &next, int32_t agreedRank,
+                         int64_t cacheBytes);
+
+/// Whether a packed operand is small enough for every tile of rows to read all of its matrix.
+bool fitsRowProgram(Value packed, int64_t cacheBytes);
+
+} // namespace kina
