@@ -23,8 +23,6 @@ add_subdirectory(src/target)
 add_subdirectory(src/optimize)
 add_subdirectory(src/plan)
 add_subdirectory(src/codegen/cpu)
-
-# These use all of the above, and stay last.
 add_subdirectory(src/driver)
 add_subdirectory(src/cli)
 add_subdirectory(tests)

@@ -1,6 +1,7 @@
 #include "cli/Commands.h"
 #include "cli/Values.h"
 
+#include "llvm/Support/Format.h"
 #include "llvm/Support/JSON.h"
 
 #include <chrono>
@@ -90,25 +91,38 @@ double millisecondsOf(const kina_kernel_profile &kernel, const Measurements &mea
 }
 
 void printJson(const Program &program, const Measurements &measured, bool withKernels) {
-  llvm::json::Object report{{"compile_ms", program.compileMilliseconds},
-                            {"median_ms", measured.median()},
-                            {"min_ms", measured.milliseconds.front()},
-                            {"runs", measured.runs},
-                            {"peak_bytes", peakBytes()}};
-  auto utf8 = [](StringRef text) {
-    return llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::json::OStream json(stream);
+  auto addTime = [&](StringRef name, double milliseconds) {
+    json.attributeBegin(name);
+    json.rawValue([&](raw_ostream &out) { out << llvm::format("%.6g", milliseconds); });
+    json.attributeEnd();
   };
-  llvm::json::Array kernels;
-  for (const kina_kernel_profile &kernel : measured.kernels)
-    kernels.push_back(llvm::json::Object{{"description", utf8(kernel.description)},
-                                         {"location", utf8(kernel.location)},
-                                         {"ms", millisecondsOf(kernel, measured)},
-                                         {"runs", kernel.runs / measured.runs},
-                                         {"flops", kernel.flops},
-                                         {"bytes", kernel.bytes}});
-  if (withKernels)
-    report["kernels"] = std::move(kernels);
-  puts(llvm::formatv("{0}", llvm::json::Value(std::move(report))).str().c_str());
+  auto addText = [&](StringRef name, StringRef value) {
+    json.attribute(name, llvm::json::isUTF8(value) ? value.str() : llvm::json::fixUTF8(value));
+  };
+  auto addKernel = [&](const kina_kernel_profile &kernel) {
+    addText("description", kernel.description);
+    addText("location", kernel.location);
+    addTime("ms", millisecondsOf(kernel, measured));
+    json.attribute("runs", kernel.runs / measured.runs);
+    json.attribute("flops", kernel.flops);
+    json.attribute("bytes", kernel.bytes);
+  };
+  json.object([&] {
+    addTime("compile_ms", program.compileMilliseconds);
+    addTime("median_ms", measured.median());
+    addTime("min_ms", measured.milliseconds.front());
+    json.attribute("runs", measured.runs);
+    json.attribute("peak_bytes", peakBytes());
+    if (withKernels)
+      json.attributeArray("kernels", [&] {
+        for (const kina_kernel_profile &kernel : measured.kernels)
+          json.object([&] { addKernel(kernel); });
+      });
+  });
+  puts(text.c_str());
 }
 
 void printKernels(const Measurements &measured) {

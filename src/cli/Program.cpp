@@ -44,7 +44,7 @@ static llvm::Error loadCompiled(Program &program, const Flags &flags) {
   if (llvm::Error error = (flags.file == "-" ? Library::fromBytes(program.source->getBuffer())
                                              : Library::open(flags.file))
                               .moveInto(program.library))
-    return error;
+    return program.error(toString(std::move(error)));
   ArrayRef<Signature> entries = program.library->signatures();
   auto names = llvm::map_to_vector(entries, [](const Signature &entry) { return entry.name; });
   if (llvm::Error error = chooseEntry(names, options.function).moveInto(program.entry))

@@ -13,16 +13,9 @@ set_target_properties(kina_embedded_runtime PROPERTIES CXX_COMPILER_LAUNCHER "")
 find_library(KINA_LLD_ELF lldELF HINTS ${KINA_LLVM_PREFIX}/lib REQUIRED)
 find_library(KINA_LLD_COMMON lldCommon HINTS ${KINA_LLVM_PREFIX}/lib REQUIRED)
 
-kina_library(kina_driver USES kina_core kina_target)
+kina_library(kina_driver USES kina_autodiff kina_codegen_cpu kina_import kina_interp kina_lang
+             kina_optimize)
 target_link_libraries(kina_driver PRIVATE kina_embedded_runtime ${KINA_LLD_ELF} ${KINA_LLD_COMMON}
                       z zstd)
 # The cache tells builds of the compiler apart by it.
 target_link_options(kina_driver INTERFACE LINKER:--build-id)
-
-foreach(phase IN ITEMS import lang autodiff interp optimize codegen_cpu)
-  if(TARGET kina_${phase})
-    string(TOUPPER KINA_HAS_${phase} definition)
-    set_property(SOURCE Compilation.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${definition})
-    target_link_libraries(kina_driver PUBLIC kina_${phase})
-  endif()
-endforeach()

@@ -1,9 +1,14 @@
 #include "driver/Compilation.h"
 
+#include "autodiff/Autodiff.h"
+#include "codegen/cpu/Codegen.h"
 #include "core/Entry.h"
 #include "driver/Entries.h"
 #include "driver/Link.h"
-#include "driver/Pending.h"
+#include "import/Import.h"
+#include "interp/Interpreter.h"
+#include "lang/Compile.h"
+#include "optimize/Optimize.h"
 #include "plan/Plan.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
@@ -60,6 +65,9 @@ static bool isKinaSource(llvm::MemoryBufferRef source) {
 
 llvm::Error Compilation::lowerToCore() {
   llvm::MemoryBufferRef source = sourceFiles().front();
+  if (source.getBuffer().contains('\0') && !isBytecode(source))
+    return llvm::make_error<Diagnosed>(source.getBufferIdentifier().str() +
+                                       ": error: this is neither text nor MLIR bytecode\n");
   bool isKina = isKinaSource(source);
   auto parse = [&] {
     auto import = [&](StringRef path) { return importModule(path); };

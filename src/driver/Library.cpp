@@ -2,6 +2,7 @@
 
 #include "support/Diagnostics.h"
 
+#include "llvm/Object/Binary.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/X86TargetParser.h"
@@ -46,19 +47,22 @@ static std::vector<Parameter> describe(const kina_parameter *parameters, int32_t
 }
 
 llvm::Expected<std::shared_ptr<Library>> Library::open(const std::string &path) {
+  // The loader maps a file that is cut short without complaint, and then crashes.
+  if (auto binary = llvm::object::createBinary(path); !binary)
+    return createStringError("the library is damaged: " + toString(binary.takeError()));
   auto library = std::make_shared<Library>();
   // Without a slash, dlopen would search the system's folders.
   std::string explicitPath = StringRef(path).contains('/') ? path : "./" + path;
   library->handle = dlopen(explicitPath.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library->handle)
-    return createStringError(Twine("cannot load ") + dlerror());
+    return createStringError(Twine("cannot load the library: ") + dlerror());
   auto query =
       reinterpret_cast<decltype(&kina_query_library)>(dlsym(library->handle, "kina_query_library"));
   if (!query)
-    return createStringError("'" + path + "' is not a library that Kina compiled");
+    return createStringError("Kina did not compile this library");
   const kina_library &table = *(library->table = query());
   if (table.format_version != KINA_FORMAT_VERSION)
-    return createStringError("'" + path + "' has format version " + Twine(table.format_version) +
+    return createStringError("the library has format version " + Twine(table.format_version) +
                              ", not " + Twine(KINA_FORMAT_VERSION) + "; compile it again");
   for (const kina_entry &entry : ArrayRef(table.entries, table.entry_count))
     library->entries.push_back({entry.name, describe(entry.arguments, entry.argument_count),

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs the outside examples that define the product, on each target.
+set -euo pipefail
+kina=$1
+references=$2
+PATH=$(llvm-config-22 --bindir):$PATH
+
+for target in cpu ref; do
+  diff <("$kina" run "$references/ad_basic.kina" --target=$target) - <<TEXT
+EXEC @main
+4x4xf32=[5 5 5 5][5 5 5 5][5 5 5 5][5 5 5 5]
+4x4xf32=[4 4 4 4][4 4 4 4][4 4 4 4][4 4 4 4]
+TEXT
+  echo "ad_basic.kina passes on $target"
+
+  "$kina" run "$references/lstm.mlir" --target=$target '--input=1x5xf32=0 1 0 3 4' \
+    "--input=1x5x2x2xf32=$(seq -s ' ' 20)" |
+    FileCheck "$references/lstm.mlir" --implicit-check-not='[' --implicit-check-not=']'
+  echo "lstm.mlir passes on $target"
+done
