@@ -84,11 +84,17 @@ Sizes Kernel::sizesOf(AffineMap output) const {
   return sizes;
 }
 
+bool Kernel::sumsAnyLoop(AffineMap output) const {
+  return llvm::any_of(llvm::seq(loops.size()), [&](size_t loop) {
+    return !output.isFunctionOfDim(loop) && !isOneInteger(loops[loop]);
+  });
+}
+
 Value Kernel::finishMap(Value element, AffineMap output) { return finish(element, output, {}); }
 
 Value Kernel::finishSum(Value term, AffineMap output, Value start) {
   leave();
-  if (output.isPermutation())
+  if (!sumsAnyLoop(output))
     return addValues(b, start, finishMap(term, output));
   Type type = sumTypeOf(start ? widerOf(term.getType(), elementOf(start)) : term.getType());
   b.setInsertionPointToEnd(body.get());
@@ -105,7 +111,7 @@ bool Kernel::isContraction(Value term, AffineMap output) const {
     return isa<BlockArgument>(factor) && factor.getParentBlock() == body.get();
   };
   auto product = term.getDefiningOp<arith::MulFOp>();
-  return product && !output.isPermutation() && llvm::all_of(product->getOperands(), isRead);
+  return product && sumsAnyLoop(output) && llvm::all_of(product->getOperands(), isRead);
 }
 
 Value Kernel::finish(Value yielded, AffineMap output, Value start) {
@@ -123,7 +129,7 @@ Value Kernel::finish(Value yielded, AffineMap output, Value start) {
   if (!start && inputs.size() == 1 && yielded == body->getArgument(0) && maps[0] == output)
     return inputs[0];
 
-  // The result's loops go first, in its order.
+  // The result's loops go first, in its order. Any other loop of a map has one step or no use.
   SmallVector<unsigned> order;
   for (unsigned dim = 0; dim < output.getNumResults(); ++dim)
     order.push_back(output.getDimPosition(dim));
@@ -142,8 +148,14 @@ Value Kernel::finish(Value yielded, AffineMap output, Value start) {
   SmallVector<AffineExpr> renamed(loops.size(), b.getAffineConstantExpr(0));
   for (auto [position, loop] : llvm::enumerate(order))
     renamed[loop] = b.getAffineDimExpr(position);
-  for (auto index : body->getOps<linalg::IndexOp>())
-    index.setDim(cast<AffineDimExpr>(renamed[index.getDim()]).getPosition());
+  for (auto index : llvm::make_early_inc_range(body->getOps<linalg::IndexOp>())) {
+    if (auto loop = dyn_cast<AffineDimExpr>(renamed[index.getDim()])) {
+      index.setDim(loop.getPosition());
+      continue;
+    }
+    index.replaceAllUsesWith(b.index(0));
+    index.erase();
+  }
   maps.push_back(output);
   for (AffineMap &map : maps)
     map = map.replaceDimsAndSymbols(renamed, {}, order.size(), 0);

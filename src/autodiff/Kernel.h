@@ -40,6 +40,7 @@ public:
 
 private:
   Value addInput(Value tensor, AffineMap map);
+  bool sumsAnyLoop(AffineMap output) const;
   Sizes sizesOf(AffineMap output) const;
   Value finish(Value yielded, AffineMap output, Value start);
 

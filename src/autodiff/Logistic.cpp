@@ -76,8 +76,22 @@ static Value recompute(Builder &b, linalg::GenericOp consumer, Value scalar, IRM
   return copies.lookup(scalar);
 }
 
+static void dropUnreadInputs(linalg::GenericOp op) {
+  eraseUnused(*op.getBlock());
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  for (unsigned i = op.getNumDpsInputs(); i-- > 0;) {
+    if (!op.getBlock()->getArgument(i).use_empty())
+      continue;
+    op.getBlock()->eraseArgument(i);
+    op.getInputsMutable().erase(i);
+    maps.erase(maps.begin() + i);
+  }
+  op.setIndexingMapsAttr(Builder(op).getAffineMapArrayAttr(maps));
+}
+
 void gatherLogistics(Operation *root) {
-  root->walk([](arith::DivFOp quotient) {
+  SetVector<Operation *> changed;
+  root->walk([&](arith::DivFOp quotient) {
     auto consumer = dyn_cast<linalg::GenericOp>(quotient->getParentOp());
     if (!consumer)
       return;
@@ -90,7 +104,11 @@ void gatherLogistics(Operation *root) {
     if (uniformValueOf(quotient.getLhs()) == 1.0)
       quotient.getLhsMutable().assign(t.constant(1));
     quotient.getRhsMutable().assign(1.0 + t.apply<math::ExpOp>());
+    if (isElementwise(consumer))
+      changed.insert(consumer);
   });
+  for (Operation *op : changed)
+    dropUnreadInputs(cast<linalg::GenericOp>(op));
 }
 
 } // namespace kina::autodiff
