@@ -33,6 +33,11 @@ Combiner combinerOf(linalg::LinalgOp op, unsigned result) {
   return match(body, op.getRegionOutputArgs(), result);
 }
 
+bool isSum(linalg::LinalgOp op) {
+  return op->getNumResults() == 1 &&
+         match(*op.getBlock(), op.getRegionOutputArgs(), 0).kind == Combiner::Sum;
+}
+
 Combiner::Kind combinerKindOf(Region &body) {
   Block &block = body.front();
   if (block.getNumArguments() != 2)

@@ -18,6 +18,9 @@ struct Combiner {
 /// For one result of a linalg op. One with no reduction loops replaces its accumulator.
 Combiner combinerOf(linalg::LinalgOp op, unsigned result);
 
+/// Whether the op's one result is its init plus terms that do not read that.
+bool isSum(linalg::LinalgOp op);
+
 /// For a body that takes one accumulator and one element; the term is the element itself.
 Combiner::Kind combinerKindOf(Region &body);
 

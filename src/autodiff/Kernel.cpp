@@ -94,8 +94,8 @@ Value Kernel::finishMap(Value element, AffineMap output) { return finish(element
 
 Value Kernel::finishSum(Value term, AffineMap output, Value start) {
   leave();
-  if (!sumsAnyLoop(output))
-    return addValues(b, start, finishMap(term, output));
+  if (!start && !sumsAnyLoop(output))
+    return finishMap(term, output);
   Type type = sumTypeOf(start ? widerOf(term.getType(), elementOf(start)) : term.getType());
   b.setInsertionPointToEnd(body.get());
   Value total = b.add(body->addArgument(type, b.getLoc()), convert(b, term, type));
@@ -105,13 +105,15 @@ Value Kernel::finishSum(Value term, AffineMap output, Value start) {
 }
 
 bool Kernel::isContraction(Value term, AffineMap output) const {
-  auto isRead = [&](Value factor) {
+  auto isFactor = [&](Value factor) {
     if (auto widened = factor.getDefiningOp<arith::ExtFOp>())
       factor = widened.getIn();
-    return isa<BlockArgument>(factor) && factor.getParentBlock() == body.get();
+    auto read = dyn_cast<BlockArgument>(factor);
+    return read && read.getOwner() == body.get() &&
+           (sumsAnyLoop(output) || !maps[read.getArgNumber()].isPermutation());
   };
   auto product = term.getDefiningOp<arith::MulFOp>();
-  return product && sumsAnyLoop(output) && llvm::all_of(product->getOperands(), isRead);
+  return product && llvm::all_of(product->getOperands(), isFactor);
 }
 
 Value Kernel::finish(Value yielded, AffineMap output, Value start) {

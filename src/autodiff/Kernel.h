@@ -33,7 +33,7 @@ public:
   /// Sums `term` over the loops that `output` leaves out, onto `start` unless that is null. A
   /// half-precision sum is left in f32.
   Value finishSum(Value term, AffineMap output, Value start = {});
-  /// Whether summing `term` would be a contraction of two tensors.
+  /// Whether summing `term` would be a contraction or an outer product of two tensors.
   bool isContraction(Value term, AffineMap output) const;
   /// Puts the builder back outside the body; only `finish` methods may follow.
   void leave();

@@ -1,5 +1,6 @@
 #include "autodiff/Reverse.h"
 
+#include "autodiff/Batching.h"
 #include "autodiff/Logistic.h"
 #include "autodiff/Residuals.h"
 #include "autodiff/Rules.h"
@@ -204,10 +205,15 @@ private:
     Loop reversed = *Loop::match(backward);
     supplyLoopResiduals(tape, reversed);
     b.setInsertionPointAfter(reversed.op());
+    // Batching replaces the loop, so its results are taken afterwards.
+    eraseUnused(reversed.body());
+    auto batched = llvm::map_to_vector(llvm::seq(captured.size()), [&](size_t i) {
+      return batchProducts(b, reversed, carries.size() + i);
+    });
     for (auto [i, carry] : llvm::enumerate(carries))
       addIfActive(c, loop.init(carry).get(), reversed.result(i));
     for (auto [i, value] : llvm::enumerate(captured))
-      c.add(value, reversed.result(carries.size() + i));
+      c.add(value, batched[i] ? batched[i] : reversed.result(carries.size() + i));
     return success();
   }
 

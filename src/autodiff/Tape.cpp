@@ -88,8 +88,7 @@ Value Tape::recall(Builder &b, Value value, Value step) {
   return recallStatic(b, value, step);
 }
 
-/// Values of one size are stacked.
-Value Tape::recallStatic(Builder &b, Value value, Value step) {
+unsigned Tape::stack(Value value) {
   ArrayRef<int64_t> shape = isTensor(value) ? tensorTypeOf(value).getShape() : ArrayRef<int64_t>();
   unsigned carry = addStorage(knownCount ? getAsOpFoldResult(knownCount) : OpFoldResult(), shape,
                               elementOf(value));
@@ -97,12 +96,16 @@ Value Tape::recallStatic(Builder &b, Value value, Value step) {
   Value storage = forward.argument(carry);
   if (!knownCount)
     storage = reserve(writer, storage, writer.add(currentStep, writer.index(1)));
-  if (!isTensor(value)) {
-    forward.next(carry).set(tensor::InsertOp::create(writer, value, storage, currentStep));
-    return tensor::ExtractOp::create(b, forward.result(carry), step);
-  }
-  forward.next(carry).set(writeLeading(writer, value, storage, currentStep));
-  return readLeading(b, forward.result(carry), step);
+  forward.next(carry).set(isTensor(value)
+                              ? writeLeading(writer, value, storage, currentStep)
+                              : tensor::InsertOp::create(writer, value, storage, currentStep));
+  return carry;
+}
+
+Value Tape::recallStatic(Builder &b, Value value, Value step) {
+  Value storage = forward.result(stack(value));
+  return isTensor(value) ? readLeading(b, storage, step)
+                         : tensor::ExtractOp::create(b, storage, step);
 }
 
 /// Values whose sizes may change are laid end to end, and their places and sizes recorded.

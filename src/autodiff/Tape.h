@@ -14,6 +14,8 @@ public:
   Value stepCount() const;
   /// A counted loop's counter at a step.
   Value counterAt(Builder &b, Value step) const;
+  /// Records a value of static size. Gives the carry that holds it, by step.
+  unsigned stack(Value value);
   /// Records `value`, and builds the read of what it was at `step`.
   Value recall(Builder &b, Value value, Value step);
 

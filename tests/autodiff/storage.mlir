@@ -1,5 +1,5 @@
 // What a loop stores for its backward pass. Every loop here takes 100 steps.
-// RUN: for name in scan linear element_of_a_carry whole_carry checkpoint; do \
+// RUN: for name in scan linear element_of_a_carry whole_carry checkpoint weights; do \
 // RUN:   kina compile %s --function=$name --grad=0,1 --emit=core -o -; done | FileCheck %s
 
 // The state alone: neither the carried weights, nor the inputs, nor the outputs.
@@ -95,4 +95,20 @@ func.func @checkpoint(%x: tensor<8xf32>, %w: tensor<8xf32>) -> tensor<8xf32> {
     scf.yield %next : tensor<8xf32>
   }
   return %r : tensor<8xf32>
+}
+
+// The weights' gradient is one contraction over all the steps.
+// CHECK-LABEL: func @weights(
+// CHECK: scf.yield
+// CHECK: scf.yield
+// CHECK: linalg.generic {{.*}} ins({{.*}} : tensor<100x64xf32>, tensor<100x64xf32>) outs({{.*}} : tensor<64x64xf32>)
+func.func @weights(%x: tensor<64xf32>, %w: tensor<64x64xf32>) -> tensor<64xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c100 = arith.constant 100 : index
+  %r = scf.for %i = %c0 to %c100 step %c1 iter_args(%h = %x) -> tensor<64xf32> {
+    %0 = linalg.matvec ins(%w, %h : tensor<64x64xf32>, tensor<64xf32>) outs(%x : tensor<64xf32>) -> tensor<64xf32>
+    scf.yield %0 : tensor<64xf32>
+  }
+  return %r : tensor<64xf32>
 }

@@ -42,8 +42,8 @@ def check(text: str, rng, *, dynamic: bool = False, prepare=None, **options) -> 
     check_derivatives(text, f, rng, **options)
 
 
-def written_cases():
-    for path in sorted((ROOT / "tests/autodiff/Inputs").glob("*.mlir")):
+def written_cases(name: str = "*"):
+    for path in sorted((ROOT / "tests/autodiff/Inputs").glob(f"{name}.mlir")):
         common, *functions = re.split(r"(?=func.func @)", path.read_text())
         for function in functions:
             yield pytest.param(common + function, id=re.search(r"@(\w+)", function)[1])
@@ -53,6 +53,12 @@ def written_cases():
 @pytest.mark.parametrize("text", written_cases())
 def test_written_case(text, dynamic, rng):
     check(text, rng, dynamic=dynamic)
+
+
+@static_and_dynamic
+@pytest.mark.parametrize("text", written_cases("control"))
+def test_compiled_tapes(text, dynamic, rng):
+    check(text, rng, dynamic=dynamic, target="cpu", order=1)
 
 
 def function_of(arguments: list[str], results: list[str], op: str) -> str:

@@ -213,3 +213,20 @@ func.func @custom_gradient_in_a_loop(%x: tensor<Nxf64>) -> (tensor<Nxf64>) {
   }
   return %y : tensor<Nxf64>
 }
+
+// The weights are large enough beside the state for their products to be taken after the loop.
+func.func @recurrent_weights(%x: tensor<1x12xf64>, %w: tensor<12x12xf64>, %count: tensor<Nxf64>) -> (tensor<1x12xf64>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %n = tensor.dim %count, %c0 : tensor<Nxf64>
+  %y = scf.for %i = %c0 to %n step %c1 iter_args(%h = %x) -> tensor<1x12xf64> {
+    %0 = linalg.matmul ins(%h, %w : tensor<1x12xf64>, tensor<12x12xf64>) outs(%x : tensor<1x12xf64>) -> tensor<1x12xf64>
+    %1 = linalg.tanh ins(%0 : tensor<1x12xf64>) outs(%x : tensor<1x12xf64>) -> tensor<1x12xf64>
+    %2 = tensor.collapse_shape %1 [[0, 1]] : tensor<1x12xf64> into tensor<12xf64>
+    %3 = linalg.matvec ins(%w, %2 : tensor<12x12xf64>, tensor<12xf64>) outs(%2 : tensor<12xf64>) -> tensor<12xf64>
+    %4 = tensor.expand_shape %3 [[0, 1]] output_shape [1, 12] : tensor<12xf64> into tensor<1x12xf64>
+    %5 = linalg.tanh ins(%4 : tensor<1x12xf64>) outs(%x : tensor<1x12xf64>) -> tensor<1x12xf64>
+    scf.yield %5 : tensor<1x12xf64>
+  }
+  return %y : tensor<1x12xf64>
+}
