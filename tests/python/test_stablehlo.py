@@ -132,6 +132,33 @@ def test_wild_indices_clamp_or_skip(target):
     assert_matches_jax(function, normal(5, 7), wild, normal(8, 7), target=target)
 
 
+@pytest.mark.parametrize("window", [(2, 3), (5, 8)])
+def test_scatter_skips_only_the_elements_outside(target, window):
+    """XLA drops such a window altogether, so this follows the specification by hand."""
+    starts = np.array([[1, 2], [-1, 4], [5, -2], [2**31 - 1, 0], [0, -(2**31)], [1, 2]], np.int32)
+    x, updates = normal(6, 11), normal(len(starts), *window)
+    expected = x.copy()
+    for vector, *offset in np.ndindex(updates.shape):
+        place = starts[vector].astype(np.int64) + offset
+        if ((place >= 0) & (place < x.shape)).all():
+            expected[tuple(place)] += updates[vector, *offset]
+    numbers = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+
+    def function(x, starts, updates):
+        return lax.scatter_add(x, starts, updates, numbers, mode="promise_in_bounds")
+
+    assert_close(run_jax(function, x, starts, updates, target=target)[0], expected)
+
+
+def test_updates_of_partial_windows(target):
+    def function(x, rows, i):
+        interior = x.at[1:-1, 1:-1].set(x[2:, :-2] + x[:-2, 2:])
+        cached = jax.vmap(lambda v, s: lax.dynamic_update_slice(v, rows[0], (s,)))(x[:3], i)
+        return interior, cached, x.at[i, 5:45].add(rows), x.at[i[0], 2:42].max(rows[1])
+
+    assert_matches_jax(function, normal(7, 50), normal(3, 40), np.int32([4, 0, 4]), target=target)
+
+
 def test_empty_tensors(target):
     def function(empty, x):
         padded = lax.pad(empty, 1.0, [(1, 2, 3), (0, -1, 1)])

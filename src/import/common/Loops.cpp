@@ -99,13 +99,18 @@ static std::optional<Counter> findCounter(scf::WhileOp loop) {
   return Counter{*position, bound};
 }
 
+/// A loop with an empty body. `range` is the lower bound, the upper bound and the step.
+static scf::ForOp createFor(Builder &b, std::array<Value, 3> range, ValueRange inits) {
+  return scf::ForOp::create(b, range[0], range[1], range[2], inits,
+                            [](OpBuilder &, Location, Value, ValueRange) {});
+}
+
 static Values convertToFor(Builder &b, scf::WhileOp loop, Counter counter) {
   Values inits(loop.getInits());
   Value first = b.toScalar(inits[counter.position]);
   inits.erase(inits.begin() + counter.position);
   Value lower = toIndex(b, first, Sign::Signed), upper = toIndex(b, counter.bound, Sign::Signed);
-  auto counted = scf::ForOp::create(b, lower, upper, b.index(1), inits,
-                                    [](OpBuilder &, Location, Value, ValueRange) {});
+  scf::ForOp counted = createFor(b, {lower, upper, b.index(1)}, inits);
   Block *body = counted.getBody();
   Builder inside(b.getLoc(), b.getContext());
   inside.setInsertionPointToEnd(body);
@@ -163,6 +168,27 @@ static BitVector dropInvariants(Builder &b, scf::WhileOp &loop) {
   smaller.getAfter().takeBody(loop.getAfter());
   std::exchange(loop, smaller).erase();
   return isInvariant;
+}
+
+FailureOr<Values> buildFor(Importer &importer, OpFoldResult lower, OpFoldResult upper,
+                           OpFoldResult step, ValueRange inits,
+                           function_ref<FailureOr<Values>(Value, ValueRange)> body) {
+  Builder &b = importer.b;
+  scf::ForOp loop = createFor(b, {b.index(lower), b.index(upper), b.index(step)}, inits);
+  OpBuilder::InsertionGuard guard(b);
+  SizeTable::Scope scope(importer.sizes);
+  b.setInsertionPointToEnd(loop.getBody());
+  FailureOr<Values> next = body(loop.getInductionVar(), loop.getRegionIterArgs());
+  KINA_TRY(next);
+  KINA_TRY(importer.castTo(loop.getResultTypes(), *next, "result"));
+  scf::YieldOp::create(b, *next);
+  return Values(loop.getResults());
+}
+
+FailureOr<Values> buildFor(Importer &importer, OpFoldResult count, ValueRange inits,
+                           function_ref<FailureOr<Values>(Value, ValueRange)> body) {
+  Builder &b = importer.b;
+  return buildFor(importer, b.getIndexAttr(0), count, b.getIndexAttr(1), inits, body);
 }
 
 FailureOr<Values> buildWhile(Importer &importer, Values inits, TypeRange types,

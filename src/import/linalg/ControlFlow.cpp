@@ -38,18 +38,12 @@ static FailureOr<Values> lowerFor(Importer &importer, scf::ForOp op) {
   Value step = bound(op.getStep());
   KINA_TRY(
       importer.sizes.requireAtMost(b.getIndexAttr(1), foldSize(step), "a step must be positive"));
-  auto loop = scf::ForOp::create(b, lower, upper, step, importer.lookupAsDeclared(op.getInitArgs()),
-                                 [](OpBuilder &, Location, Value, ValueRange) {});
-  OpBuilder::InsertionGuard guard(b);
-  SizeTable::Scope scope(importer.sizes);
-  b.setInsertionPointToEnd(loop.getBody());
-  Values arguments(loop.getBody()->getArguments());
-  arguments[0] = convert(b, arguments[0], op.getInductionVar().getType());
-  FailureOr<Values> next = importer.inlineRegion(op.getRegion(), arguments);
-  KINA_TRY(next);
-  KINA_TRY(importer.castTo(op.getResultTypes(), *next, "result"));
-  scf::YieldOp::create(b, *next);
-  return Values(loop.getResults());
+  return buildFor(importer, lower, upper, step, importer.lookupAsDeclared(op.getInitArgs()),
+                  [&](Value index, ValueRange carried) {
+                    Values arguments = {convert(b, index, op.getInductionVar().getType())};
+                    llvm::append_range(arguments, carried);
+                    return importer.inlineRegion(op.getRegion(), arguments);
+                  });
 }
 
 static FailureOr<Values> lowerWhile(Importer &importer, scf::WhileOp op) {

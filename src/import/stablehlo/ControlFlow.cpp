@@ -41,8 +41,8 @@ static LogicalResult lowerWhile(HloOp &op) {
     KINA_TRY(next);
     return replacePassedOn(*next, carried);
   };
-  return op.importer.bindResults(
-      op.source, buildWhile(op.importer, op.operands, op.resultTypes, lowerCondition, lowerBody));
+  return op.yieldAll(
+      buildWhile(op.importer, op.operands, op.resultTypes, lowerCondition, lowerBody));
 }
 
 /// Old HLO gave each branch an operand; StableHLO's branches capture what they need.
@@ -56,9 +56,8 @@ static FailureOr<Values> lowerBranch(HloOp &op, unsigned branch) {
 static LogicalResult lowerIf(HloOp &op) {
   FailureOr<Value> condition = toCondition(op, op.operands[0]);
   KINA_TRY(condition);
-  return op.importer.bindResults(op.source,
-                                 buildIf(op.importer, *condition, op.resultTypes,
-                                         [&](bool isThen) { return lowerBranch(op, !isThen); }));
+  return op.yieldAll(buildIf(op.importer, *condition, op.resultTypes,
+                             [&](bool isThen) { return lowerBranch(op, !isThen); }));
 }
 
 /// Halves the branches from `first` to `last`. An index that is out of range takes the last.
@@ -76,8 +75,8 @@ static FailureOr<Values> lowerCases(HloOp &op, Value index, unsigned first, unsi
 static LogicalResult lowerCase(HloOp &op) {
   KINA_REQUIRE(op.operands[0].getType() == RankedTensorType::get({}, op.b.getI32Type()),
                "needs an index of tensor<i32>");
-  return op.importer.bindResults(
-      op.source, lowerCases(op, op.b.toScalar(op.operands[0]), 0, op.source->getNumRegions() - 1));
+  return op.yieldAll(
+      lowerCases(op, op.b.toScalar(op.operands[0]), 0, op.source->getNumRegions() - 1));
 }
 
 static LogicalResult lowerComposite(HloOp &op) {
@@ -86,7 +85,7 @@ static LogicalResult lowerComposite(HloOp &op) {
     return applyRule(*findRule("chlo.erf"), op);
   FailureOr<Region *> body = op.importer.findBody(op.attribute("decomposition"));
   KINA_TRY(body);
-  return op.importer.bindResults(op.source, op.importer.inlineRegion(**body, op.operands));
+  return op.yieldAll(op.importer.inlineRegion(**body, op.operands));
 }
 
 static LogicalResult lowerGetTupleElement(HloOp &op) {
@@ -125,33 +124,25 @@ struct Step {
 
 /// The body takes a step of each input, then the carries; it gives a step of each output, then the
 /// carries.
-static LogicalResult lowerScanStep(HloOp &op, scf::ForOp loop, ValueRange inputs, int64_t dim,
-                                   size_t outputCount) {
+static FailureOr<Values> lowerScanStep(HloOp &op, ValueRange inputs, int64_t dim, Value index,
+                                       ValueRange outputs, ValueRange carries) {
   Builder &b = op.b;
-  OpBuilder::InsertionGuard guard(b);
-  SizeTable::Scope scope(op.table);
-  b.setInsertionPointToEnd(loop.getBody());
-  Value index = loop.getInductionVar();
-  if (op.flag("is_reverse"))
-    index = b.make<arith::SubIOp>(b.add(loop.getUpperBound(), b.index(-1)), index);
   Values arguments;
   for (Value input : inputs) {
     Step step(op, input, dim, index);
     arguments.push_back(b.reshape(b.slice(input, step.offsets, step.sizes), step.squeezed));
   }
-  llvm::append_range(arguments, loop.getRegionIterArgs().drop_front(outputCount));
+  llvm::append_range(arguments, carries);
   FailureOr<Values> next = op.importer.inlineRegion(op.source->getRegion(0), arguments);
   KINA_TRY(next);
-  for (auto [value, output] : llvm::zip(*next, loop.getRegionIterArgs().take_front(outputCount))) {
+  for (auto [value, output] : llvm::zip(*next, outputs)) {
     Step step(op, output, dim, index);
     KINA_REQUIRE(isTensor(value) && getElementTypeOrSelf(value) == getElementTypeOrSelf(output),
                  "needs a body that gives its results' element types");
     KINA_TRY(op.table.conform(value, step.squeezed, "each step must fill a slice of its result"));
     value = b.insertSlice(b.reshape(value, step.sizes), output, step.offsets);
   }
-  KINA_TRY(op.importer.castTo(loop.getResultTypes(), *next, "result"));
-  scf::YieldOp::create(b, *next);
-  return success();
+  return next;
 }
 
 static LogicalResult lowerScan(HloOp &op) {
@@ -178,11 +169,12 @@ static LogicalResult lowerScan(HloOp &op) {
     inits.push_back(b.zeros(sizes, type.getElementType()));
   }
   inits.append(op.operands.begin() + inputCount, op.operands.end());
-  Value zero = b.index(0), limit = b.index(length);
-  auto loop = scf::ForOp::create(b, zero, limit, b.index(1), inits,
-                                 [](OpBuilder &, Location, Value, ValueRange) {});
-  KINA_TRY(lowerScanStep(op, loop, inputs, dim, outputCount));
-  return op.yield(loop.getResults());
+  return op.yieldAll(buildFor(op.importer, length, inits, [&](Value index, ValueRange carried) {
+    if (op.flag("is_reverse"))
+      index = b.index(b.subtractSizes(b.subtractSizes(length, b.getIndexAttr(1)), index));
+    return lowerScanStep(op, inputs, dim, index, carried.take_front(outputCount),
+                         carried.drop_front(outputCount));
+  }));
 }
 
 void addControlFlowRules(Rules &rules) {

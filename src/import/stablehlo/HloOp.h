@@ -37,6 +37,9 @@ public:
 
   LogicalResult fail(const Twine &message) { return source->emitOpError() << message; }
   LogicalResult yield(ValueRange results);
+  LogicalResult yieldAll(const FailureOr<Values> &results) {
+    return succeeded(results) ? yield(*results) : failure();
+  }
   LogicalResult yieldIfBuilt(FailureOr<Value> result) {
     return succeeded(result) ? yield(*result) : failure();
   }
@@ -94,11 +97,12 @@ void addControlFlowRules(Rules &rules);
 void addConvolutionRules(Rules &rules);
 void addElementwiseRules(Rules &rules);
 void addFourierRules(Rules &rules);
-void addIndexingRules(Rules &rules);
+void addGatherRules(Rules &rules);
 void addLinearAlgebraRules(Rules &rules);
 void addNormalizationRules(Rules &rules);
 void addRandomRules(Rules &rules);
 void addReductionRules(Rules &rules);
+void addScatterRules(Rules &rules);
 void addShapeRules(Rules &rules);
 void addSingleProcessRules(Rules &rules);
 void addSlicingRules(Rules &rules);

@@ -1,5 +1,6 @@
 // Cholesky, triangular solves, and the custom calls behind JAX's factorisations. A custom call's
 // column-major layouts say how XLA stores its operands, and do not change their values.
+#include "import/common/Loops.h"
 #include "import/stablehlo/Shapes.h"
 
 namespace kina::hlo {
@@ -171,34 +172,20 @@ static Values factorLu(HloOp &op, const Matrices &m) {
 
 static LogicalResult lowerGetrf(HloOp &op, const Matrices &m) { return op.yield(factorLu(op, m)); }
 
-/// Finds the row that ends at each position, by undoing the swaps from the last to the first.
-static Value pivotsToPermutation(HloOp &op, const Matrices &m, Value pivots) {
-  Builder &b = op.b;
-  int64_t batch = m.batch.size();
-  Value start = iota(b, m.with(m.rows), batch, b.getI32Type());
-  Value count = b.index(op.table.size(pivots, batch)), zero = b.index(0);
-  auto loop = scf::ForOp::create(b, zero, count, b.index(1), start,
-                                 [](OpBuilder &, Location, Value, ValueRange) {});
-  OpBuilder::InsertionGuard guard(b);
-  SizeTable::Scope scope(op.table);
-  b.setInsertionPointToEnd(loop.getBody());
-  Value step = b.make<arith::SubIOp>(b.add(count, b.index(-1)), loop.getInductionVar());
-  Value rows = loop.getRegionIterArg(0);
-  scf::YieldOp::create(
-      b, b.map(m.with(m.rows), rows, b.getMultiDimIdentityMap(batch + 1), [&](ValueRange x) {
-        Values read;
-        for (int64_t dim = 0; dim < batch; ++dim)
-          read.push_back(linalg::IndexOp::create(b, dim));
-        read.push_back(step);
-        Value first = convert(b, step, b.getI32Type()),
-              second = b.make<tensor::ExtractOp>(pivots, read);
-        auto is = [&](Value row) {
-          return b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, x[0], row);
-        };
-        Value unlessFirst = b.make<arith::SelectOp>(is(second), first, x[0]);
-        return Values{b.make<arith::SelectOp>(is(first), second, unlessFirst)};
-      }));
-  return loop.getResult(0);
+/// Exchanges, in each of `rows`, the two row numbers that one step of the factorisation swapped.
+static Value exchangeRows(Builder &b, Value rows, Value pivots, Value step) {
+  int64_t rank = rankOf(rows);
+  return b.elementwise(rows, [&](ValueRange x) {
+    Values read;
+    for (int64_t dim = 0; dim < rank - 1; ++dim)
+      read.push_back(linalg::IndexOp::create(b, dim));
+    read.push_back(step);
+    Value first = convert(b, step, b.getI32Type());
+    Value second = b.make<tensor::ExtractOp>(pivots, read);
+    auto is = [&](Value row) { return b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, x[0], row); };
+    Value unlessFirst = b.make<arith::SelectOp>(is(second), first, x[0]);
+    return b.make<arith::SelectOp>(is(first), second, unlessFirst);
+  });
 }
 
 static LogicalResult lowerLuDecomposition(HloOp &op, const Matrices &m) {
@@ -206,7 +193,15 @@ static LogicalResult lowerLuDecomposition(HloOp &op, const Matrices &m) {
   Values lu = factorLu(op, m);
   Value pivots = b.elementwise(
       lu[1], [&](ValueRange x) { return b.add(x[0], b.integer(b.getI32Type(), -1)); });
-  return op.yield({lu[0], pivots, pivotsToPermutation(op, m, pivots)});
+  // Undoing the swaps from the last to the first finds the row that ends at each position.
+  OpFoldResult count = m.diagonal(b), last = b.subtractSizes(count, b.getIndexAttr(1));
+  Value positions = iota(b, m.with(m.rows), m.batch.size(), b.getI32Type());
+  FailureOr<Values> permutation =
+      buildFor(op.importer, count, positions, [&](Value i, ValueRange rows) {
+        return Values{exchangeRows(b, rows[0], pivots, b.index(b.subtractSizes(last, i)))};
+      });
+  KINA_TRY(permutation);
+  return op.yield({lu[0], pivots, permutation->front()});
 }
 
 static LogicalResult lowerGeqrf(HloOp &op, const Matrices &m) {

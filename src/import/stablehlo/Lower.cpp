@@ -27,9 +27,9 @@ const Rule *findRule(StringRef name) {
     Rules rules;
     for (auto add :
          {addContractionRules, addControlFlowRules, addConvolutionRules, addElementwiseRules,
-          addFourierRules, addIndexingRules, addLinearAlgebraRules, addNormalizationRules,
-          addRandomRules, addReductionRules, addShapeRules, addSingleProcessRules, addSlicingRules,
-          addSortingRules, addSpecialFunctionRules, addWindowRules})
+          addFourierRules, addGatherRules, addLinearAlgebraRules, addNormalizationRules,
+          addRandomRules, addReductionRules, addScatterRules, addShapeRules, addSingleProcessRules,
+          addSlicingRules, addSortingRules, addSpecialFunctionRules, addWindowRules})
       add(rules);
     return rules;
   }();
