@@ -5,8 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 purpose=${1:-build}
 
-packages=(cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools liblld-22-dev
-          libzstd-dev zlib1g-dev)
+packages=(make cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools
+          liblld-22-dev libzstd-dev zlib1g-dev)
 case $purpose in
   build) ;;
   test) packages+=(python3-venv llvm-22-tools libgtest-dev libopenblas0) ;;

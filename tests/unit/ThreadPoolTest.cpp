@@ -1,5 +1,7 @@
 #include "library/ThreadPool.h"
 
+#include "base/Cores.h"
+
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -52,6 +54,16 @@ TEST(ThreadPool, CoversHugeCounts) {
   int64_t count = (int64_t(1) << 40) + 7;
   pool.run(count, [&](int64_t begin, int64_t end, char *) { total += end - begin; });
   EXPECT_EQ(total, count);
+}
+
+TEST(ThreadPool, TheDefaultSizeFollowsAffinity) {
+  std::jthread([] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+    EXPECT_EQ(availableCores(), 1);
+  }).join();
 }
 
 // Each of these would hang, rather than fail, if the pool did not behave.
