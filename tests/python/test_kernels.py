@@ -1,0 +1,112 @@
+"""The tuned emitters against XLA, at sizes that reach their blocks, edges and threads."""
+
+import platform
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import assert_close, assert_matches_jax, run_jax, run_text
+from jax import export, lax
+
+# The oldest x86-64 has other tiles, no FMA and no f16 instructions.
+PROCESSORS = ["host", *(["x86-64"] if platform.machine() == "x86_64" else [])]
+if "avx512f" in Path("/proc/cpuinfo").read_text():
+    PROCESSORS.append("x86-64-v3")
+
+
+@pytest.fixture(params=PROCESSORS)
+def flags(request):
+    return [f"--cpu={request.param}", "--threads=3"]
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, dtype=np.float32)
+
+
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [
+        ("mk,kn->mn", (67, 9001), (9001, 35)),  # Several passes over the reduction.
+        ("km,kn->mn", (130, 101), (130, 299)),  # Both operands packed.
+        ("mk,nk->nm", (75, 61), (530, 61)),  # Transposed on the way in and out.
+        ("k,kn->n", (9000,), (9000, 131)),
+        ("mk,k->m", (301, 777), (777,)),
+        ("abk,kcd->acbd", (5, 7, 33), (33, 3, 19)),
+        ("bmij,bjin->bmn", (3, 29, 6, 11), (3, 11, 6, 41)),
+    ],
+)
+@pytest.mark.parametrize("constant", [[], ["--constant=1"]], ids=["variable", "constant"])
+def test_contractions(equation, left, right, constant, flags):
+    a, b = normal(*left), normal(*right, seed=1)
+    [got] = run_jax(lambda a, b: jnp.einsum(equation, a, b) * 2 + 1, a, b, flags=flags + constant)
+    want = np.einsum(equation, a.astype(np.float64), b.astype(np.float64)) * 2 + 1
+    assert_close(got, want.astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_narrow_integer_products_are_exact(dtype, flags):
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, limits.max, 1, 0, limits.max // 3], dtype)
+    rng = np.random.default_rng(0)
+    a, b = rng.choice(values, (37, 101)), rng.choice(values, (101, 43))
+    [got] = run_jax(lambda a, b: lax.dot(a, b, preferred_element_type=jnp.int32), a, b, flags=flags)
+    assert_close(got, (a.astype(np.int64) @ b.astype(np.int64)).astype(np.int32))
+
+
+def attention(q, k, v):
+    scores = jnp.einsum("hqd,hkd->hqk", q, k) / 4
+    is_earlier = jnp.arange(k.shape[1]) <= jnp.arange(q.shape[1])[:, None]
+    return jax.nn.softmax(jnp.where(is_earlier, scores, -jnp.inf)) @ v
+
+
+def test_attention(flags):
+    q, k, v = normal(3, 301, 20), normal(3, 283, 20), normal(3, 283, 27)
+    assert_matches_jax(attention, q, k, v, flags=flags, atol=1e-5)
+
+
+def test_masked_keys_hide_their_nans_but_masked_values_do_not(flags):
+    q, k, v = normal(2, 200, 16), normal(2, 200, 16, seed=1), normal(2, 200, 24)
+    k[0, 150, 3], v[1, 190, 5] = np.nan, np.inf
+    assert_matches_jax(attention, q, k, v, flags=flags, atol=1e-5)
+
+
+def test_chained_convolutions(flags):
+    def layers(x, depthwise, pointwise, strided):
+        def conv(x, w, stride=1):
+            layout = ("NHWC", "HWIO", "NHWC")
+            groups = x.shape[-1] // w.shape[2]
+            return lax.conv_general_dilated(
+                x, w, (stride, stride), "SAME", None, None, layout, groups
+            )
+
+        y = x + jnp.tanh(conv(jax.nn.relu(conv(x, depthwise)), pointwise))
+        return y, conv(y, strided, 2)
+
+    weights = normal(3, 3, 1, 20), normal(1, 1, 20, 20) / 9, normal(3, 3, 20, 33)
+    assert_matches_jax(layers, normal(2, 27, 31, 20), *weights, flags=flags)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_, np.complex64, np.float16])
+def test_transposes(dtype, flags):
+    x = (normal(3, 131, 77) * 3).astype(dtype)
+    assert_close(run_jax(lambda x: x.transpose(2, 0, 1), x, flags=flags)[0], x.transpose(2, 0, 1))
+
+
+def test_one_library_serves_every_size(flags):
+    def layer(x, w):
+        return jax.nn.softmax(x @ w).T
+
+    shapes = export.symbolic_args_specs((normal(1, 1), normal(1, 1)), ("m, k", "k, n"))
+    text = export.export(jax.jit(layer))(*shapes).mlir_module()
+    for m, k, n in [(1, 1, 1), (7, 513, 15), (200, 33, 301)]:
+        x, w = normal(m, k) / np.float32(k**0.5), normal(k, n, seed=1)
+        assert_close(run_text(text, [x, w], 1, flags=flags)[0], layer(x, w))
+
+
+def test_a_product_that_two_ops_use_is_rounded_for_both(flags):
+    # With the product fused into the subtraction alone, the largest element would overflow.
+    x = normal(16, 40) * np.float32(1e30)
+    [got] = run_jax(lambda x, scale: jax.nn.softmax(x * scale), x, np.float32(0.7), flags=flags)
+    assert_close(got, (x == x.max(-1, keepdims=True)).astype(np.float32))
