@@ -5,6 +5,7 @@
 #include "autodiff/Logistic.h"
 #include "autodiff/Reverse.h"
 #include "autodiff/Simplify.h"
+#include "autodiff/Stabilizers.h"
 #include "core/Inline.h"
 
 #include "mlir/IR/Dominance.h"
@@ -63,6 +64,7 @@ LogicalResult answer(DifferentiateOp request) {
   normalizeLoops(request);
   resolveSizes(body);
   gatherLogistics(request);
+  stopStabilizers(request);
 
   SmallVector<Value> wanted;
   for (BlockArgument primal : body.getArguments())

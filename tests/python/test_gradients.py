@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import ROOT, assert_close, run_jax
+from harness import ROOT, assert_close, kina, run_jax
 from jax import lax
 from jax.scipy import special
 
@@ -104,6 +104,36 @@ def test_logistic_has_a_slope_where_exp_overflows(function, target):
 def test_the_export_drops_stop_gradient(target):
     (dx,) = gradients(lambda x: x * lax.stop_gradient(x), floats(3), target=target)
     assert_close(dx, floats(6))
+
+
+@pytest.mark.parametrize(
+    "function", [jax.nn.softmax, jax.nn.log_softmax, lambda x: special.logsumexp(x, 0)]
+)
+def test_a_maximum_that_cancels_is_not_differentiated(function):
+    x = normal(3, 3)
+    assert_gradients_match(lambda x: jnp.sin(function(x)), x, target="ref", rtol=1e-4)
+    text = jax.jit(function).lower(x).as_text()
+    core = kina("compile", "-", "--grad=0", "--emit=core", "-o", "-", input=text).stdout
+    assert "cmpf oeq" not in core
+
+
+def test_a_maximum_that_does_not_cancel(target):
+    def function(x):
+        def powers():
+            return jnp.exp(x - x.max(1, keepdims=True))
+
+        across, crossed, offset, twice = powers(), powers(), powers(), powers()
+        return [
+            jnp.sin(y)
+            for y in (
+                across / across.sum(0, keepdims=True),
+                crossed / crossed.sum(1)[None, :],
+                offset / (1 + offset.sum(1, keepdims=True)),
+                twice * twice / twice.sum(1, keepdims=True),
+            )
+        ]
+
+    assert_gradients_match(function, normal(3, 3), target=target, rtol=1e-4)
 
 
 def test_product_with_zeros(target):
