@@ -73,7 +73,7 @@ void linearizeQuotient(Operation *op, Tangents &t) {
     t.set(y, t.number(u) * logistic + t.number(exponent) * (y * (logistic - 1.0)));
     return;
   }
-  t.set(y, t.number(u) / v - t.number(v) * (y / v));
+  t.set(y, (t.number(u) - t.number(v) * y) / v);
 }
 
 void addArithmetic(RuleTable &table) {

@@ -116,7 +116,81 @@ Value spread(Builder &b, Value dy, size_t dim, int64_t dilation, Value amount) {
   return tensor::PadOp::create(b, Type(), b.pad(dy, zero, none, none, gaps), amounts, amounts, zero);
 }
 
+bool splitsIntoPhases(ConvOp op) {
+  Slides slides = slidesOf(op);
+  auto isUndilated = [](const Slide &s) { return s.inputDilation == 1 && s.windowDilation == 1; };
+  // Phases would cost a depthwise convolution its vectors, which run across the groups.
+  bool isDepthwise = sizeOf(op.getKernel(), slides.size()) == 1 &&
+                     sizeOf(op.getKernel(), slides.size() + 1) != 1;
+  return !isDepthwise && tensorTypeOf(op.getKernel()).hasStaticShape() &&
+         ShapedType::isStaticShape(tensorTypeOf(op.getInput()).getShape().drop_front()) &&
+         llvm::all_of(slides, isUndilated) &&
+         llvm::any_of(slides, [](const Slide &slide) { return slide.stride > 1; });
+}
+
+/// The input's cotangent under strides, without multiplying the zeros of a dilated `dy`. Place
+/// stride * j + r of the padded input meets only the taps stride * t + r, each with dy[j - t]. So
+/// the phases r become channels of an undilated convolution, and are interleaved afterwards.
+Value inputCotangentByPhases(Builder &b, ConvOp op, Value dy) {
+  Slides slides = slidesOf(op);
+  int64_t count = std::ssize(slides);
+  ArrayRef<int64_t> channels = tensorTypeOf(op.getKernel()).getShape().take_back(3);
+  Shape kernelLow(count + 3), kernelHigh(count + 3), cutLow(count + 3), cutHigh(count + 3);
+  Shape splitKernel, taps, phases, places, tapDims, phaseDims, interleaved, gaps{0};
+  for (auto [dim, slide] : llvm::enumerate(slides)) {
+    int64_t window = sizeOf(op.getKernel(), dim), size = sizeOf(op.getInput(), dim + 1);
+    int64_t stride = slide.stride;
+    taps.push_back(llvm::divideCeilSigned(window, stride));
+    phases.push_back(std::min(window, stride));
+    // The spare taps go first if that lines the input up with phase 0.
+    int64_t spare = taps[dim] * phases[dim] - window, shift = llvm::mod(-slide.low, stride);
+    kernelLow[dim] = shift <= spare ? shift : 0;
+    kernelHigh[dim] = spare - kernelLow[dim];
+    int64_t low = slide.low + kernelLow[dim], first = llvm::divideFloorSigned(low, stride);
+    places.push_back(llvm::divideCeilSigned(size + low, stride) - first);
+    interleaved.push_back(places[dim] * stride);
+    cutLow[dim + 1] = first * stride - low;
+    cutHigh[dim + 1] = size - interleaved[dim] - cutLow[dim + 1];
+    splitKernel.append({taps[dim], phases[dim]});
+    gaps.append({0, stride - phases[dim]});
+    tapDims.push_back(2 * dim);
+    phaseDims.push_back(2 * dim + 1);
+    slide = Slide{1, taps[dim] - 1 - first, 0}.fitted(sizeOf(dy, dim + 1), taps[dim], places[dim]);
+  }
+  auto join = [](std::initializer_list<ArrayRef<int64_t>> parts) {
+    Shape all;
+    for (ArrayRef<int64_t> part : parts)
+      llvm::append_range(all, part);
+    return all;
+  };
+  auto pad = [&](Value tensor, const Shape &low, const Shape &high) {
+    return b.pad(tensor, b.scalar(elementOf(tensor), 0), low, high, Shape(low.size()));
+  };
+  auto reshapeItems = [&](Value tensor, const Shape &shape) {
+    Sizes sizes = b.sizes(shape);
+    sizes.insert(sizes.begin(), b.size(dy, 0));
+    return b.reshape(tensor, sizes);
+  };
+  int64_t in = channels[0], groups = channels[1], out = channels[2], inDim = 2 * count;
+
+  Value kernel = pad(op.getKernel(), kernelLow, kernelHigh);
+  kernel = b.reverse(b.reshape(kernel, b.sizes(join({splitKernel, channels}))), tapDims);
+  kernel = b.transpose(kernel, join({tapDims, {inDim + 2, inDim + 1}, phaseDims, {inDim}}));
+  int64_t phaseCount = ShapedType::getNumElements(phases);
+  kernel = b.reshape(kernel, b.sizes(join({taps, {out, groups, phaseCount * in}})));
+
+  Value dx = reshapeItems(convolve(b, dy, kernel, slides), join({places, {groups}, phases, {in}}));
+  Shape order{0};
+  for (int64_t dim = 0; dim < count; ++dim)
+    order.append({1 + dim, count + 2 + dim});
+  dx = b.transpose(dx, join({order, {count + 1, 2 * count + 2}}));
+  dx = pad(dx, Shape(rankOf(dx)), join({gaps, {0, 0}}));
+  return pad(reshapeItems(dx, join({interleaved, {groups, in}})), cutLow, cutHigh);
+}
+
 Value inputCotangent(Builder &b, ConvOp op, Value dy) {
+  if (splitsIntoPhases(op))
+    return inputCotangentByPhases(b, op, dy);
   Value kernel = op.getKernel();
   Slides slides = slidesOf(op);
   int64_t count = std::ssize(slides);

@@ -157,11 +157,12 @@ def dense(values) -> str:
 
 
 @static_and_dynamic
-@pytest.mark.parametrize("seed", range(6))
-def test_convolution(seed, dynamic, rng):
+@pytest.mark.parametrize("dilated", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_convolution(seed, dilated, dynamic, rng):
     count = 1 + seed % 2
-    window = list(rng.integers(1, 4, count))
-    attributes, sizes = random_windows(rng, [5, 4][:count], window, dilated=True)
+    window = list(rng.integers(1, 4 if dilated else 5, count))
+    attributes, sizes = random_windows(rng, [5, 4][:count], window, dilated=dilated)
     image, kernel = tensor(2, *"MN"[:count], 2, 3), tensor(*window, 3, 2, 2)
     result = tensor(2, *(["?"] * count if dynamic else sizes), 2, 2)
     op = f"kina.conv(%x0, %x1) {{{attributes}}} : ({image}, {kernel}) -> {result}"
