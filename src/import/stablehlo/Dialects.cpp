@@ -60,7 +60,11 @@ ParseResult parseHloValue(AsmParser &parser, Attribute &value) {
     value = b.getArrayAttr(elements);
     return success();
   }
-  // As an attribute, a number would take a following `: type` for its own.
+  // As an attribute, a number or string would take a following `: type` for its own.
+  if (std::string text; succeeded(parser.parseOptionalString(&text))) {
+    value = b.getStringAttr(text);
+    return success();
+  }
   int64_t number = 0;
   if (OptionalParseResult parsed = parser.parseOptionalInteger(number); parsed.has_value()) {
     value = b.getI64IntegerAttr(number);

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs the conformance suites on each target. Any wrong result or crash fails.
+set -euo pipefail
+kina=$1
+suites=$2
+
+run() {
+  .venv/bin/python "$suites/run" --kina "$kina" --jobs "$(nproc)" "$@"
+}
+
+for target in cpu ref; do
+  echo "on $target:"
+  for suite in stablehlo stablehlo-spec stablehlo-dynamic iree-stablehlo iree-linalg; do
+    run --target $target --at-least 0.99 $suite
+  done
+done
+# TOSA is not imported, so these must be refused cleanly.
+run --target ref --at-least 0 iree-tosa
