@@ -142,6 +142,10 @@ private:
       if (!product || !b.fusibleProducts.contains(product))
         continue;
       Reg left = product->getOperand(0), addend = x[1 - side];
+      // A product that all lanes share costs nothing, and rounding it lets `x - sum * (1 / n)`
+      // cancel where a row is constant.
+      if (!product->getType()->isVectorTy() && addend->getType()->isVectorTy())
+        continue;
       if (isa<arith::SubFOp>(op)) {
         Reg &negated = side == 1 ? left : addend;
         negated = b.CreateFNeg(negated);
