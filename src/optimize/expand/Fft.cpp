@@ -73,9 +73,9 @@ Value FftBuilder::stage(Value signal, int64_t radix, OpFoldResult partCount,
   Sizes signalSizes = b.sizes(signal);
   OpFoldResult outer = signalSizes[0], inner = signalSizes[2], radixSize = b.getIndexAttr(radix);
   Value order = b.times(radixSize, partLength);
-  Value roots = b.stored(b.generate({radixSize, partLength}, [&](ValueRange index) {
+  Value roots = b.generate({radixSize, partLength}, [&](ValueRange index) {
     return rootOfUnity(b.plus(b.times(index[0], partLength), index[1]), order, sign);
-  }));
+  });
 
   bool writesPartsInner = to == Order::PartsInner;
   Sizes loops = writesPartsInner ? Sizes{outer, radixSize, partLength, partCount, inner}
@@ -104,7 +104,7 @@ Value FftBuilder::stage(Value signal, int64_t radix, OpFoldResult partCount,
           sum = b.add(b.multiply(sum, inputs[0]), term);
         return Values{sum};
       });
-  return b.reshape(b.stored(joined[0]), signalSizes);
+  return b.reshape(joined[0], signalSizes);
 }
 
 Value FftBuilder::transformByStages(Value signal, ArrayRef<int64_t> radices, int sign) {
@@ -148,13 +148,13 @@ Value FftBuilder::transformByConvolution(Value signal, OpFoldResult length, int 
   auto chirpAt = [&](Value k, int direction) {
     return rootOfUnity(b.make<arith::RemUIOp>(b.times(k, k), period), period, direction);
   };
-  Value chirp = b.stored(
-      b.generate({one, length, one}, [&](ValueRange index) { return chirpAt(index[1], sign); }));
+  Value chirp =
+      b.generate({one, length, one}, [&](ValueRange index) { return chirpAt(index[1], sign); });
   // Only distances below `length` reach the part of the result that is kept.
   Value filter = b.generate({one, padded, one}, [&](ValueRange index) {
     return chirpAt(b.smaller(index[1], b.minus(padded, index[1])), -sign);
   });
-  Value response = divide(transformPowerOfTwo(b.stored(filter), exponent, -1), padded);
+  Value response = divide(transformPowerOfTwo(filter, exponent, -1), padded);
 
   Sizes sizes = b.sizes(signal), origin(3, zero);
   Value extended = b.zeros({sizes[0], padded, sizes[2]}, type);

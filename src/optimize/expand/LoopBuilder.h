@@ -54,10 +54,6 @@ public:
   Values apply(ValueRange parts, BodyFn body);
   /// As `apply` on `old` followed by `others`, with results that may take the memory of `old`.
   Values update(ValueRange old, ValueRange others, BodyFn body);
-  /// Keeps a tensor from being recomputed inside each of its readers.
-  Value stored(Value tensor) {
-    return BarrierOp::create(*this, tensor.getType(), tensor)->getResult(0);
-  }
 };
 
 inline Values concatenate(ValueRange first, ValueRange second) {

@@ -125,7 +125,7 @@ Values expandSelectAndScatter(LoopBuilder &b, SelectAndScatterOp op) {
   Value hasInput = b.isPositive(b.product(sizes));
   Value hasWork = b.both(hasInput, b.isPositive(b.product(b.sizes(op.getSource()))));
   return b.when(hasWork, b.fill(sizes, init),
-                [&] { return collect(b, op, sizes, b.stored(findChoices(b, op)), init); });
+                [&] { return collect(b, op, sizes, findChoices(b, op), init); });
 }
 
 } // namespace kina::expand
