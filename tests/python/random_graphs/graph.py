@@ -28,6 +28,8 @@ SMALL = 4
 
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 24, 31, 32, 33]
 LARGE_SIZES = [1, 2, 3, 7, 16, 33, 48, 64, 67, 100, 128, 129, 255, 300, 515, 1030]
+# Longer than a cache block, and than one pass of a sum.
+LONG_SIZES = [2500, 4096, 9001, 40_003]
 
 
 def is_float(element: str) -> bool:
@@ -86,6 +88,11 @@ class Graph:
         is_large = self.chance(0.2)
         self.max_elements = 300_000 if is_large else 4_000
         self.sizes = self.rng.sample(LARGE_SIZES if is_large else SIZES, 5)
+        if self.chance(0.3):
+            # With few sizes more values have one type, and so may share memory.
+            self.sizes = self.sizes[: self.rng.randint(1, 2)] * 2
+        elif is_large and self.chance(0.3):
+            self.sizes = [*self.rng.sample(SIZES, 3), self.rng.choice(LONG_SIZES)]
         if self.chance(0.12):
             self.sizes.append(0)
         # Every dimension of one of these sizes is dynamic.

@@ -118,6 +118,46 @@ def finish(g: Graph, product: Value) -> None:
     g.keep(g.map(product.shape, element, [product, (bias, [axis])], body, product.bound + SMALL))
 
 
+def any_index(g: Graph, sizes: list[int]) -> tuple[str, int]:
+    """An index expression on loops of these sizes, and a size that it stays within."""
+    i, j = g.rng.randrange(len(sizes)), g.rng.randrange(len(sizes))
+    offset, factor, spare = g.rng.randint(1, 2), g.rng.randint(1, 3), g.rng.randint(0, 2)
+    choices = [
+        (str(offset), offset + 1 + spare),
+        (f"d{i} * {factor} + {offset}", sizes[i] * factor + offset),
+        (f"{sizes[i] - 1} - d{i}", sizes[i] + spare),
+        (f"d{i} * {factor} + d{j}", (sizes[i] - 1) * factor + sizes[j] + spare),
+    ]
+    return g.rng.choice(choices) if g.chance(0.4) else (f"d{i}", sizes[i])
+
+
+def any_generic(g: Graph) -> None:
+    """A sum of products read through diagonals, offsets, strides, reversals and windows."""
+    x = g.tame(g.pick(1))
+    sizes = [*x.shape, *g.shape(g.rng.randint(0, 1))]
+    reads = [any_index(g, sizes) for _ in range(g.rng.randint(1, 3))]
+    kept = [loop for loop in range(len(sizes)) if loop >= x.rank or g.chance(0.6)]
+    g.rng.shuffle(kept)
+    other_shape, shape = [size for _, size in reads], [sizes[loop] for loop in kept]
+    if 0 in sizes or not g.fits(sizes) or not g.fits(other_shape):
+        return
+    y, element = g.tame(g.operand(other_shape, x.element)), accumulator_of(x.element)
+    inputs = [(x, range(x.rank)), (y, [index for index, _ in reads])]
+    outputs = [(start(g, shape, element), kept)]
+    if g.chance(0.15):
+        # Each product is a result too.
+        outputs.append((g.empty(sizes, element), range(len(sizes))))
+
+    def body(a: str, b: str, total: str, *_: str) -> list[str]:
+        a, b = g.cast(a, x.element, element), g.cast(b, x.element, element)
+        product = g.arithmetic("mul", a, b, element)
+        return [g.arithmetic("add", total, product, element), product][: len(outputs)]
+
+    bound = SMALL * SMALL * (math.prod(sizes) // math.prod(shape) + 1)
+    for result in g.generic(len(sizes), inputs, outputs, body, bound):
+        g.keep(result)
+
+
 @dataclass
 class Window:
     """One dimension of a window op, named as its attributes are."""
@@ -212,4 +252,12 @@ def select_and_scatter(g: Graph) -> None:
     g.keep(result)
 
 
-STEPS = {reduce: 9, arg_max: 2, contract: 9, convolve: 3, reduce_window: 2, select_and_scatter: 1}
+STEPS = {
+    reduce: 9,
+    arg_max: 2,
+    contract: 9,
+    any_generic: 4,
+    convolve: 3,
+    reduce_window: 2,
+    select_and_scatter: 1,
+}
