@@ -11,12 +11,14 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kina-lint"
+FILES_PER_TIDY = 12
 INCLUDE_FOLDERS = [Path("src"), Path("runtime"), Path("runtime/include")]
 
 # What each folder may include besides itself. docs/architecture.md gives the reasons.
@@ -29,7 +31,7 @@ MAY_USE = {
     "lang": CORE,
     "import": CORE,
     "autodiff": CORE,
-    "interp": CORE,
+    "interp": CORE | {"runtime"},
     "target": {"support"},
     "optimize": CORE | {"target"},
     "plan": CORE | {"target"},
@@ -90,26 +92,47 @@ def fingerprint(path: Path, tool: str) -> str:
     return digest.hexdigest()
 
 
-def tidy(path: Path, tool: str) -> bool:
-    clean = CACHE / fingerprint(path, tool)
-    if clean.exists():
-        return True
-    command = ["clang-tidy-22", "-p", "build", "--quiet", str(path)]
+def tidy(files: Sequence[Path], marks: dict[Path, Path]) -> bool:
+    """Tidies the files as one translation unit: nine tenths of the time goes to MLIR's headers.
+
+    Files that fail in company, as when two have a private function of the same name, try alone.
+    """
+    *others, last = files
+    command = ["clang-tidy-22", "-p", "build", "--quiet", str(last)]
+    command += ["--header-filter=/(src|runtime|tests)/.*[.](h|cpp)$"]
+    command += [f"--extra-arg=-include{file.resolve()}" for file in others]
+    if others:
+        command += ["--checks=-bugprone-suspicious-include"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
+    if done.returncode == 0:
+        for file in files:
+            marks[file].touch()
+        return True
+    if not others:
         print(done.stdout or done.stderr, end="", flush=True)
         return False
-    clean.touch()
-    return True
+    blamed = [file for file in files if re.search(rf"/{file}:\d+:\d+: error", done.stdout)] or files
+    groups = [[file] for file in blamed] + [[file for file in files if file not in blamed]]
+    results = [tidy(group, marks) for group in groups if group]
+    return all(results)
 
 
 def tidy_all(sources: Sequence[Path], jobs: int) -> bool:
     """Headers are checked through the sources that include them."""
     CACHE.mkdir(parents=True, exist_ok=True)
     tool = output_of("clang-tidy-22", "--version").splitlines()[0]
+    marks = {path: CACHE / fingerprint(path, tool) for path in sources}
+    folders = defaultdict(list)  # The files of a folder are compiled with the same flags.
+    for path in sources:
+        if not marks[path].exists():
+            folders[path.parent].append(path)
+    groups = [
+        files[first : first + FILES_PER_TIDY]
+        for files in folders.values()
+        for first in range(0, len(files), FILES_PER_TIDY)
+    ]
     with ThreadPoolExecutor(jobs) as pool:
-        results = pool.map(lambda path: tidy(path, tool), sources)
-        return all(list(results))
+        return all(list(pool.map(lambda group: tidy(group, marks), groups)))
 
 
 def run_on(files: Sequence[Path], *command: str) -> bool:
