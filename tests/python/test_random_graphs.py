@@ -4,10 +4,11 @@ KINA_SEEDS=FIRST:END chooses the seeds. A failure prints the smallest program th
 """
 
 import os
+import platform
 
 import numpy as np
 import pytest
-from harness import run_text
+from harness import kina, run_text
 from random_graphs import generate, step_seeds
 from random_graphs.graph import Program
 
@@ -51,3 +52,24 @@ def test_targets_agree(seed):
     if find_fault(generate(seed)):
         smallest = shrink(seed)
         pytest.fail(f"{smallest.text}\n{find_fault(smallest)}", pytrace=False)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these processors are x86-64")
+@pytest.mark.parametrize(("seed", "cpu"), list(enumerate(["x86-64", "x86-64-v2"] * 3)))
+def test_narrower_processors_agree(seed, cpu, monkeypatch):
+    monkeypatch.setenv("KINA_FLAGS", f"--cpu={cpu}")
+    test_targets_agree(seed)
+
+
+@pytest.mark.parametrize(
+    ("flags", "register"),
+    [
+        (["--triple=x86_64-linux-gnu", "--cpu=znver4"], "%rdi"),
+        (["--triple=aarch64-linux-gnu"], "x0"),
+    ],
+)
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_other_processors_compile(seed, flags, register):
+    done = kina("compile", "-", "--emit=asm", "-o", "-", *flags, input=generate(seed).text)
+    assert register in done.stdout
+    assert not done.stderr

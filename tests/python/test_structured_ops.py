@@ -117,6 +117,25 @@ def test_sort_is_stable(check, shape, axis):
     check(body, [keys, values], [np.take_along_axis(a, order, axis) for a in (keys, values)])
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_the_first_few_of_a_sort_are_selected_stably(check, count):
+    rows = [RNG.integers(0, 40, 300), np.arange(300) // 3, 99 - np.arange(300) // 3, [7] * 300]
+    keys, values = np.array(rows, np.int8), normal((4, 300))
+    body = f"""
+      %known0 = tensor.cast %x0 : !x0 to tensor<4x300xi8>
+      %known1 = tensor.cast %x1 : !x1 to tensor<4x300xf32>
+      %keys, %values = kina.sort(%known0, %known1) {{ ^bb0(%left: i8, %a: f32, %right: i8, %b: f32):
+        %first = arith.cmpi sgt, %left, %right : i8
+        kina.yield %first : i1
+      }} {{axis = 1}} : (tensor<4x300xi8>, tensor<4x300xf32>)
+        -> (tensor<4x300xi8>, tensor<4x300xf32>)
+      %top = tensor.extract_slice %values[0, 0] [4, {count}] [1, 1]
+        : tensor<4x300xf32> to tensor<4x{count}xf32>
+      %y0 = tensor.cast %top : tensor<4x{count}xf32> to !y0"""
+    order = np.argsort(-keys, 1, kind="stable")[:, :count]
+    check(body, [keys, values], [np.take_along_axis(values, order, 1)])
+
+
 @pytest.mark.parametrize(
     ("shape", "window", "strides", "low", "high"),
     [

@@ -5,6 +5,9 @@
 namespace kina::expand {
 namespace {
 
+/// Selecting pays when a line is at least this many times as long as the part that is read.
+constexpr int64_t kLeastSelectionGain = 8;
+
 struct MergeSort {
   LoopBuilder &b;
   Block &goesFirst;
@@ -61,11 +64,79 @@ struct MergeSort {
 
 } // namespace
 
+/// How many leading elements along the axis are ever read, if that is known.
+static std::optional<int64_t> findUsedLength(SortOp op) {
+  int64_t used = 1;
+  for (Operation *user : op->getUsers()) {
+    if (isa<tensor::DimOp>(user))
+      continue;
+    auto slice = dyn_cast<tensor::ExtractSliceOp>(user);
+    size_t axis = op.getAxis();
+    if (!slice || slice.isDynamicOffset(axis) || slice.isDynamicSize(axis) ||
+        slice.getStaticStrides()[axis] != 1)
+      return std::nullopt;
+    used = std::max(used, slice.getStaticOffset(axis) + slice.getStaticSize(axis));
+  }
+  return used;
+}
+
+/// Finds the first `count` elements of a line that has at least twice as many, in O(n log count).
+/// A buffer holds the best `count` so far in order, then the elements that have since beaten the
+/// last of those. It is sorted whenever it fills up.
+static Values selectFirst(LoopBuilder &b, SortOp op, const Place &line, OpFoldResult length,
+                          int64_t count) {
+  Block &goesFirst = op.getBody().front();
+  OpFoldResult capacity = b.getIndexAttr(2 * count);
+  MergeSort sorter{b, goesFirst, capacity};
+  // Zeros, so that the first comparisons, whose outcome is ignored, read something.
+  Values start = llvm::map_to_vector(
+      op.getInputs(), [&](Value input) { return b.zeros(capacity, getElementTypeOrSelf(input)); });
+  auto step = [&](Value position, ValueRange state) {
+    Value filled = state[0];
+    ValueRange buffers = state.drop_front();
+    Place place = line;
+    place[op.getAxis()] = position;
+    Values elements = b.read(op.getInputs(), place);
+    Values lastKept = b.read(buffers, {b.index(count - 1)});
+    Value isBetter = b.inlineBlock(goesFirst, concatenate(elements, lastKept))[0];
+    Value isWanted = b.make<arith::OrIOp>(isBetter, b.isBelow(position, capacity));
+    return b.when(isWanted, state, [&] {
+      Value next = b.plus(filled, b.getIndexAttr(1));
+      Value isFull = b.isBelow(b.index(2 * count - 1), next);
+      Values written = b.write(elements, buffers, {filled});
+      return b.when(isFull, concatenate(next, written), [&] {
+        Value kept = b.index(count);
+        return concatenate(kept, sorter.sort(written));
+      });
+    });
+  };
+  Values last = b.loop(b.getIndexAttr(0), length, concatenate(b.index(0), start), step);
+  // What lies beyond the filled part has lost before, and loses again.
+  return sorter.sort(ValueRange(last).drop_front());
+}
+
 Values expandSort(LoopBuilder &b, SortOp op) {
-  Sizes outer = b.sizes(op.getInputs()[0]);
-  MergeSort sorter{b, op.getBody().front(), std::exchange(outer[op.getAxis()], nullptr)};
-  return b.loopNest(outer, op.getInputs(), [&](const Place &line, ValueRange tensors) {
-    return b.write(sorter.sort(b.read(tensors, line)), tensors, line);
+  Sizes sizes = b.sizes(op.getInputs()[0]), outer = sizes;
+  OpFoldResult length = std::exchange(outer[op.getAxis()], nullptr);
+  std::optional<int64_t> used = findUsedLength(op), known = getConstantIntValue(length);
+  if (!used || !known || *used > *known / kLeastSelectionGain) {
+    MergeSort sorter{b, op.getBody().front(), length};
+    return b.loopNest(outer, op.getInputs(), [&](const Place &line, ValueRange tensors) {
+      return b.write(sorter.sort(b.read(tensors, line)), tensors, line);
+    });
+  }
+
+  // Top-k. The rest of each result is never written or read.
+  Sizes buffered = sizes;
+  buffered[op.getAxis()] = b.getIndexAttr(2 * *used);
+  Values firsts = llvm::map_to_vector(
+      op.getInputs(), [&](Value input) { return b.empty(buffered, getElementTypeOrSelf(input)); });
+  firsts = b.loopNest(outer, firsts, [&](const Place &line, ValueRange tensors) {
+    return b.write(selectFirst(b, op, line, length, *used), tensors, line);
+  });
+  return llvm::map_to_vector(firsts, [&](Value first) {
+    return b.insertSlice(first, b.empty(sizes, getElementTypeOrSelf(first)),
+                         Sizes(sizes.size(), b.getIndexAttr(0)));
   });
 }
 
