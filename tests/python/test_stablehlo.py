@@ -168,6 +168,19 @@ def test_empty_tensors(target):
     assert_matches_jax(function, normal(0, 3), normal(1, 3), target=target)
 
 
+def test_constants_printed_as_blobs(target):
+    values = normal(150) * 4
+    constants = [values > 0, values.astype(np.int8).astype(ml_dtypes.int4)]
+    constants += [values.astype(t) for t in (ml_dtypes.float8_e4m3fn, np.float16, np.complex64)]
+
+    def function(x):
+        return [
+            (c, lax.convert_element_type(jnp.asarray(c).real, np.float32) + x) for c in constants
+        ]
+
+    assert_matches_jax(function, np.float32(1), target=target, rtol=0)
+
+
 def test_contractions(target):
     def function(a, b, i, u):
         mixed = lax.dot(i, i.T, preferred_element_type=np.int32)
@@ -206,7 +219,9 @@ def test_windows_and_scans(target):
 def test_sorting(target):
     def function(x, keys):
         by_two_keys = lax.sort((keys, x, -x), dimension=0, num_keys=2)
-        return by_two_keys, lax.top_k(x, 3), lax.top_k(keys, 2), lax.approx_max_k(x, 2)
+        odd = x.at[0, :4].set(np.array([-0.0, 0, -np.inf, np.inf])).astype(jnp.bfloat16)
+        few = lax.top_k(x, 3), lax.top_k(odd, 9), lax.top_k(keys.astype(np.uint32) << 24, 4)
+        return by_two_keys, few, lax.top_k(jnp.tile(x, 60), 520), lax.approx_max_k(x, 2)
 
     keys = (normal(6, 9, seed=1) * 2).astype(np.int32).astype(np.uint8)
     assert_matches_jax(function, normal(6, 9), keys, target=target)

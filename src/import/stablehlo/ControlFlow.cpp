@@ -80,9 +80,10 @@ static LogicalResult lowerCase(HloOp &op) {
 }
 
 static LogicalResult lowerComposite(HloOp &op) {
-  // The decomposition of erf is a polynomial that is less accurate than Kina's own.
-  if (op.word("name") == "chlo.erf")
-    return applyRule(*findRule("chlo.erf"), op);
+  // Kina's erf is more accurate than the polynomial that it decomposes to, and its top-k is faster
+  // than the sort.
+  if (StringRef name = op.word("name"); name == "chlo.erf" || name == "chlo.top_k")
+    return applyRule(*findRule(name), op);
   FailureOr<Region *> body = op.importer.findBody(op.attribute("decomposition"));
   KINA_TRY(body);
   return op.yieldAll(op.importer.inlineRegion(**body, op.operands));
