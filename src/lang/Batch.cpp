@@ -321,7 +321,7 @@ private:
         resultSizes.push_back(sizes[axis + 1]);
       if (!isa<Value>(offset) || !anyBatched(cast<Value>(offset)))
         continue;
-      if (sizes[axis + 1] != one)
+      if (!isOneInteger(sizes[axis + 1]))
         return failure();
       axes.push_back(axis);
       indices.push_back(cast<Value>(std::exchange(offsets[axis + 1], zero)));

@@ -8,10 +8,6 @@ constexpr StringRef kPrelude =
 #include "lang/prelude.inc"
     ;
 
-/// The elaborator recurses once for each call in a chain of functions. Only the pages that it
-/// touches are ever committed.
-constexpr unsigned kStackBytes = 1U << 30;
-
 /// The last line that is not blank, where the file's value usually is.
 static Span lastLineOf(Span source) {
   Span text = source.rtrim();

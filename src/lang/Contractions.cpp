@@ -4,6 +4,8 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <map>
+
 namespace kina::lang {
 namespace {
 
@@ -22,7 +24,7 @@ Labels broadcastLabels(int64_t count) { return llvm::to_vector(llvm::seq<Label>(
 Factor contract(Elaborator &e, ArrayRef<Factor> factors, const Labels &kept) {
   Builder &b = e.b;
   Labels loops = kept;
-  DenseMap<Label, Size> sizes;
+  std::map<Label, Size> sizes;
   for (const Factor &factor : factors) {
     for (auto [label, size] : llvm::zip_equal(factor.labels, factor.array->shape)) {
       sizes[label] = size;
@@ -65,7 +67,7 @@ Factor contract(Elaborator &e, ArrayRef<Factor> factors, const Labels &kept) {
 
 /// Checks the sizes of like labels, and drops each broadcast axis of size 1 that is stretched.
 LogicalResult align(Elaborator &e, const Call &call, MutableArrayRef<Factor> factors) {
-  DenseMap<Label, std::pair<Size, const Array *>> sizes;
+  std::map<Label, std::pair<Size, const Array *>> sizes;
   for (const Factor &factor : factors) {
     for (auto [label, size] : llvm::zip_equal(factor.labels, factor.array->shape)) {
       auto &[known, owner] = sizes.try_emplace(label, size, factor.array).first->second;

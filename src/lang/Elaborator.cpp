@@ -1,10 +1,13 @@
 #include "lang/Builtins.h"
 
+#include "llvm/Support/ProgramStack.h"
+
 namespace kina::lang {
 
 Elaborator::Elaborator(Reporter &reporter, MLIRContext &context, ImportFn importMlir)
     : reporter(reporter), b(UnknownLoc::get(&context), &context),
-      module(ModuleOp::create(UnknownLoc::get(&context))), importMlir(importMlir) {
+      module(ModuleOp::create(UnknownLoc::get(&context))), stackBase(llvm::getStackPointer()),
+      importMlir(importMlir) {
   topLevel = newBlock();
   b.setInsertionPointToEnd(topLevel);
   globals["IO"] = ioEffect = make<Effect>("IO", nullptr);

@@ -10,6 +10,10 @@
 
 namespace kina::lang {
 
+/// The stack that the elaborator must be given. It recurses once for each call in a chain of
+/// functions; only the pages that it touches are ever committed.
+constexpr unsigned kStackBytes = 512U << 20;
+
 /// A handler, or a declared effect row, around the code being elaborated.
 struct Activation {
   Activation *outer;
@@ -185,7 +189,8 @@ private:
   llvm::StringMap<Instance> instances;
   /// Counts the performs, to tell which functions depend on their handlers.
   size_t performCount = 0;
-  unsigned depth = 0;
+  /// The stack pointer when the walk began.
+  uintptr_t stackBase;
   /// Set by an error after which going on could take for ever.
   bool isAbandoned = false;
 

@@ -206,6 +206,9 @@ std::optional<Ref> computeSize(Elaborator &e, const Call &call, Freedom freedom)
   if ((call.name == "/" || call.name == "%") && right == Size(0))
     return Ref(e.error(call.span, "this divides by zero"));
   std::optional<Size> result;
+  // No sum or product of dynamic sizes may be negative.
+  if (!isStatic && ((left.isStatic() && *left < 0) || (right.isStatic() && *right < 0)))
+    return std::nullopt;
   if (call.name == "+")
     result = left.plus(right);
   else if (call.name == "*")

@@ -202,8 +202,6 @@ void markOnce(Builder &b, ModuleOp module, Block &lets) {
     });
   for (bool isInlining = true; std::exchange(isInlining, false);) {
     lets.walk([&](Operation *op) {
-      if (isIo(op))
-        op->setAttr("once", b.getUnitAttr());
       if (func::FuncOp callee = calleeWithIo(op)) {
         op->replaceAllUsesWith(Builder(op).inlineBlock(callee.front(), op->getOperands()));
         op->erase();
@@ -211,6 +209,16 @@ void markOnce(Builder &b, ModuleOp module, Block &lets) {
       }
     });
   }
+  // The initialiser takes no loop or branch with IO in it. To keep its order, the rest stays too.
+  auto isNested = [&](Operation *op) {
+    return isIo(op) && op->getBlock() != &lets ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  if (lets.walk(isNested).wasInterrupted())
+    return;
+  lets.walk([&](Operation *op) {
+    if (isIo(op))
+      op->setAttr("once", b.getUnitAttr());
+  });
 }
 
 /// Starts each entry with the `let`s; what it does not need goes later, as dead code.

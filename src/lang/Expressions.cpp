@@ -1,10 +1,9 @@
 #include "lang/Builtins.h"
 #include "lang/Lexer.h"
 
-namespace kina::lang {
+#include "llvm/Support/ProgramStack.h"
 
-/// Fits the stack that `compile` provides.
-constexpr unsigned kDeepestEvaluation = 50'000;
+namespace kina::lang {
 
 static Ref evaluateNumber(Elaborator &e, const Node &node) {
   if (node.kind == NodeKind::Decimal) {
@@ -36,9 +35,12 @@ static Ref evaluateGroup(Elaborator &e, const Node &node, Frame &frame) {
     items.push_back(e.evaluate(node.kind == NodeKind::Record ? (*child)[0] : *child, frame));
     names.push_back(child->text);
   }
-  if (node.kind == NodeKind::Tuple || llvm::is_contained(items, nullptr))
-    return e.tuple(items);
-  return e.make<Group>(items, names);
+  if (llvm::is_contained(items, nullptr))
+    return nullptr;
+  auto *group = node.kind == NodeKind::Tuple ? e.make<Group>(items) : e.make<Group>(items, names);
+  if (group->partCount > Group::kMostParts)
+    return e.error(node.span, "this has over " + Twine(Group::kMostParts) + " parts");
+  return group;
 }
 
 static Ref evaluateList(Elaborator &e, const Node &node, Frame &frame) {
@@ -139,8 +141,7 @@ void Elaborator::bind(const Node &pattern, Ref term, Frame &frame) {
 Ref Elaborator::evaluate(const Node &node, Frame &frame) {
   if (isAbandoned)
     return nullptr;
-  llvm::SaveAndRestore deeper(depth, depth + 1);
-  if (depth <= kDeepestEvaluation)
+  if (stackBase - llvm::getStackPointer() < kStackBytes / 4 * 3)
     return evaluateNode(node, frame);
   isAbandoned = true;
   return error(node.span, "calls are nested too deeply here");

@@ -282,9 +282,9 @@ LogicalResult requireShape(Elaborator &e, ArrayRef<Size> shape, Span span) {
     return e.error(span, "a tensor has at most " + Twine(kHighestRank) + " axes");
   int64_t count = 1;
   for (const Size &size : shape) {
-    if (!size.isNeverNegative())
-      return e.error(span, "the size " + size.spelling() +
-                               (size.isStatic() ? " is negative" : " could be negative"));
+    // A dynamic size subtracts only after a slice, which checks it.
+    if (size.isStatic() && *size < 0)
+      return e.error(span, "the size " + size.spelling() + " is negative");
     if (llvm::MulOverflow(count, std::max<int64_t>(*size, 1), count) || count > kMostElements)
       return e.error(span, "the shape " + spell(shape) + " has too many elements");
   }

@@ -355,8 +355,7 @@ private:
     for (Node *clause : node->from(2)) {
       auto &parameters = clause->function->parameters;
       for (Node *state : llvm::reverse(states->children)) {
-        Node *binder = make(NodeKind::Name, state->text, {}, state->text);
-        binder->span = state->text;
+        Node *binder = &arena.nodes.emplace_back(Node{NodeKind::Name, state->text, state->text});
         parameters.insert(parameters.begin(), {binder, nullptr});
       }
     }

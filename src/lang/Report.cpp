@@ -5,9 +5,6 @@
 
 namespace kina::lang {
 
-constexpr size_t kMostErrors = 20;
-constexpr size_t kMostCalls = 6;
-
 Report &Report::note(Span span, const Twine &text) {
   if (span.data())
     notes.push_back({span, text.str()});
@@ -76,14 +73,10 @@ void Reporter::flush() {
   for (const Report &report : llvm::make_pointee_range(llvm::make_second_range(ordered))) {
     if (!seen.emplace(report.error.span.data(), report.error.text).second)
       continue;
-    if (seen.size() > kMostErrors) {
-      emitError(locate(report.error.span)) << "too many errors; the rest are left out";
-      break;
-    }
     InFlightDiagnostic diagnostic = emitError(locate(report.error.span)) << report.error.text;
-    for (const Report::Line &note : ArrayRef(report.notes))
+    for (const Report::Line &note : report.notes)
       diagnostic.attachNote(locate(note.span)) << note.text;
-    for (const Report::Line &call : ArrayRef(report.calls).take_front(kMostCalls))
+    for (const Report::Line &call : report.calls)
       diagnostic.attachNote(locate(call.span)) << call.text;
   }
   reports.clear();

@@ -24,6 +24,16 @@ Type mlirTypeOf(Element element, MLIRContext *context) {
   }
 }
 
+Group::Group(ArrayRef<Ref> items) : items(items) {
+  for (Ref item : items)
+    partCount += isa<Group>(item) ? cast<Group>(item)->partCount : 1;
+}
+
+Group::Group(ArrayRef<Ref> items, ArrayRef<StringRef> names) : Group(items) {
+  this->names.assign(names);
+  isRecord = true;
+}
+
 Ref Group::find(StringRef name) const {
   const StringRef *found = llvm::find(names, name);
   return found == names.end() ? nullptr : items[found - names.begin()];

@@ -101,9 +101,8 @@ struct Number : TermOf<TermKind::Number> {
 
 /// A tuple or a record.
 struct Group : TermOf<TermKind::Group> {
-  explicit Group(ArrayRef<Ref> items) : items(items) {}
-  Group(ArrayRef<Ref> items, ArrayRef<StringRef> names)
-      : items(items), names(names), isRecord(true) {}
+  explicit Group(ArrayRef<Ref> items);
+  Group(ArrayRef<Ref> items, ArrayRef<StringRef> names);
   /// A record's field, or null.
   Ref find(StringRef name) const;
   /// A field's name or an item's position.
@@ -112,6 +111,9 @@ struct Group : TermOf<TermKind::Group> {
   Refs items;
   SmallVector<StringRef, 0> names;
   bool isRecord = false;
+  /// Itself and all that it holds. Each `let a = (a, a)` doubles it, so it has a limit.
+  size_t partCount = 1;
+  static constexpr size_t kMostParts = 1'000'000;
 };
 
 struct String : TermOf<TermKind::String> {

@@ -6,8 +6,6 @@
 
 namespace kina::lang {
 
-constexpr int64_t kLongestTuple = 100'000;
-
 Ref Elaborator::evaluateType(const Node &node, Frame &frame) {
   Ref term = evaluate(node, frame);
   if (!term)
@@ -57,8 +55,9 @@ Ref Elaborator::constructType(const Node &node, Frame &frame) {
         length ? constantOf(*this, {length, node[1].span}, "a tuple's length") : kFailed;
     if (failed(count))
       return nullptr;
-    if (*count < 0 || *count > kLongestTuple)
-      return error(node[1].span, "a tuple has from 0 to " + Twine(kLongestTuple) + " items");
+    int64_t most = Group::kMostParts / (isa<Group>(first) ? cast<Group>(first)->partCount : 1);
+    if (*count < 0 || *count > most)
+      return error(node[1].span, "this tuple can have from 0 to " + Twine(most) + " items");
     return tuple(Refs(*count, first));
   }
   auto *type = make<FunctionType>();
