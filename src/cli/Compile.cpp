@@ -4,6 +4,7 @@
 #include "support/TensorFiles.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BuryPointer.h"
 
 namespace kina::cli {
 
@@ -86,8 +87,10 @@ llvm::Error check(const Flags &flags) {
       printEntry(entry);
     return llvm::Error::success();
   }
-  Compilation compilation(**source, withAllEntries(flags.options), flags.settings);
-  if (llvm::Error error = compilation.lowerToCore())
+  // Never freed: for a long program that would take a third as long again.
+  auto &compilation = *new Compilation(**source, withAllEntries(flags.options), flags.settings);
+  llvm::BuryPointer(&compilation);
+  if (llvm::Error error = compilation.lowerToCore(Purpose::Check))
     return error;
   llvm::errs() << compilation.takeWarnings();
   for (const Signature &entry : compilation.signatures())

@@ -63,16 +63,20 @@ static bool isKinaSource(llvm::MemoryBufferRef source) {
          word != "module" && word != "func" && word != "builtin";
 }
 
-llvm::Error Compilation::lowerToCore() {
+llvm::Error Compilation::lowerToCore(Purpose purpose) {
   llvm::MemoryBufferRef source = sourceFiles().front();
   if (source.getBuffer().contains('\0') && !isBytecode(source))
     return llvm::make_error<Diagnosed>(source.getBufferIdentifier().str() +
                                        ": error: this is neither text nor MLIR bytecode\n");
   bool isKina = isKinaSource(source);
+  bool isOnlyChecked = isKina && purpose == Purpose::Check;
+  bool isLibrary = false;
   auto parse = [&] {
     auto import = [&](StringRef path) { return importModule(path); };
     module = isKina ? lang::compile(sources, context, import) : parseMlir(source);
-    return success(module && succeeded(selectEntries(*module, options)));
+    // A Kina file that is only for importing has no entries, and nothing wrong with it.
+    isLibrary = isOnlyChecked && module && module->getBody()->empty();
+    return success(module && !isLibrary && succeeded(selectEntries(*module, options)));
   };
   auto import = [&] { return isKina ? success() : runPasses(*module, addImportPasses); };
   auto differentiate = [&] {
@@ -80,7 +84,10 @@ llvm::Error Compilation::lowerToCore() {
   };
   if (failed(timed("parse", parse)) || failed(timed("import", import)) ||
       failed(timed("differentiate", differentiate)) || failed(describeEntries()))
-    return diagnostics.takeError();
+    return isLibrary ? llvm::Error::success() : diagnostics.takeError();
+  // The verifier finds only the compiler's own faults, and takes longer than the front end.
+  if (isOnlyChecked && !settings.verifyEachPass)
+    return llvm::Error::success();
   if (failed(timed("verify", [&] { return verify(*module); })))
     return diagnostics.takeError(/*isInternal=*/true);
   return llvm::Error::success();

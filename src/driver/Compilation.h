@@ -15,6 +15,7 @@ void registerAllDialects(DialectRegistry &registry);
 /// Makes each of Kina's passes available by name.
 void registerAllPasses();
 
+enum class Purpose { Check, Compile };
 enum class TextFormat { Core, Optimized, LlvmIr, Assembly };
 
 /// One program on its way down. After an error, only `takeWarnings` may be called.
@@ -24,7 +25,7 @@ public:
   Compilation(llvm::MemoryBufferRef source, CompileOptions options, CompilerSettings settings);
 
   /// Reads the source and leaves core IR without derivative requests. The rest need this first.
-  llvm::Error lowerToCore();
+  llvm::Error lowerToCore(Purpose purpose = Purpose::Compile);
 
   ArrayRef<Signature> signatures() const { return entries; }
   /// An entry's type as the Kina language spells it; empty if the source is not Kina.
