@@ -184,6 +184,8 @@ std::optional<int64_t> contiguousDim(Value tensor, function_ref<bool(Value)> isF
   if (rankOf(tensor) == 0)
     return std::nullopt;
   int64_t last = rankOf(tensor) - 1;
+  if (PanelsAttr panels = panelsOf(tensor); panels && panels.getWidth() > 1 && !isFused(tensor))
+    return panels.getDim();
   if (!isFused(tensor))
     return last;
   if (auto slice = tensor.getDefiningOp<tensor::ExtractSliceOp>()) {

@@ -3,6 +3,8 @@
 
 #include "optimize/Steps.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
 namespace kina {
 
 static OpFoldResult windowCount(Builder &b, OpFoldResult padded, OpFoldResult window,
@@ -71,6 +73,74 @@ static void lowerConv(ConvOp conv) {
   replaceOp(conv, b.castShape(result, conv.getType()));
 }
 
+/// A hole times a weight is zero, unless the weight is infinite or NaN. Sums those products, which
+/// are the same for every output of a phase.
+static Value sumSkippedTaps(Builder &b, ConvOp conv, ArrayRef<int64_t> firstTaps) {
+  Value zero = b.scalar(conv.getType().getElementType(), 0);
+  Value products = b.elementwise(conv.getKernel(), [&](ValueRange weight) {
+    Value isUsed = b.integer(b.getI1Type(), 1);
+    for (auto [dim, dilation] : llvm::enumerate(conv.getInputDilations())) {
+      Value place = b.make<arith::RemUIOp>(linalg::IndexOp::create(b, dim), b.index(dilation));
+      isUsed = b.multiply(
+          isUsed, b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, place, b.index(firstTaps[dim])));
+    }
+    return b.make<arith::SelectOp>(isUsed, zero, b.multiply(weight[0], zero));
+  });
+  return b.sum(products, llvm::to_vector(llvm::seq(rankOf(products) - 2)));
+}
+
+/// A transposed convolution mostly meets the holes of its dilated input. The outputs that lie at
+/// one phase of the dilation meet elements with the same taps, so each phase is a plain
+/// convolution.
+static void splitIntoPhases(ConvOp conv) {
+  // Each phase is a kernel to compile.
+  constexpr int64_t kMostPhases = 16;
+  ArrayRef<int64_t> dilations = conv.getInputDilations();
+  SmallVector<int64_t> ones(dilations.size(), 1);
+  int64_t phaseCount = estimateProduct(Builder(conv).sizes(dilations));
+  auto isPlain = [](Type type) {
+    return cast<ShapedType>(type).hasStaticShape() && cast<ShapedType>(type).getNumElements() > 0;
+  };
+  if (phaseCount == 1 || phaseCount > kMostPhases || conv.getStrides() != ArrayRef(ones) ||
+      conv.getWindowDilations() != ArrayRef(ones) || !isPlain(conv.getType()) ||
+      !llvm::all_of(conv->getOperandTypes(), isPlain))
+    return;
+
+  Builder b(conv);
+  RankedTensorType type = conv.getType(), kernelType = tensorTypeOf(conv.getKernel());
+  Value result = b.empty(b.sizes(type.getShape()), type.getElementType());
+  for (int64_t number = 0; number < phaseCount; ++number) {
+    SmallVector<int64_t> phase = delinearize(number, computeStrides(dilations)), low, high;
+    SmallVector<int64_t> shape(type.getShape()), offsets(shape.size(), 0), strides(shape.size(), 1);
+    SmallVector<int64_t> taps(kernelType.getShape()), firstTaps = offsets, tapStrides = strides;
+    for (auto [dim, dilation] : llvm::enumerate(dilations)) {
+      offsets[dim + 1] = phase[dim];
+      strides[dim + 1] = tapStrides[dim] = dilation;
+      shape[dim + 1] = llvm::divideCeilSigned(shape[dim + 1] - phase[dim], dilation);
+      firstTaps[dim] = llvm::mod(conv.getLow()[dim] - phase[dim], dilation);
+      taps[dim] = llvm::divideCeilSigned(taps[dim] - firstTaps[dim], dilation);
+      low.push_back((conv.getLow()[dim] - phase[dim] - firstTaps[dim]) / dilation);
+      high.push_back(shape[dim + 1] + taps[dim] - 1 -
+                     tensorTypeOf(conv.getInput()).getDimSize(dim + 1) - low.back());
+    }
+    if (llvm::is_contained(shape, 0))
+      continue;
+    Value part = b.broadcast(sumSkippedTaps(b, conv, firstTaps), b.sizes(shape),
+                             {type.getRank() - 2, type.getRank() - 1});
+    if (!llvm::is_contained(taps, 0)) {
+      Value kernel = tensor::ExtractSliceOp::create(b, conv.getKernel(), b.sizes(firstTaps),
+                                                    b.sizes(taps), b.sizes(tapStrides));
+      Value used = ConvOp::create(b, type.clone(shape), conv.getInput(), kernel, ones, low, high,
+                                  ones, ones);
+      part = b.elementwise({used, part}, [&](ValueRange pair) { return b.add(pair[0], pair[1]); });
+    }
+
+    result = tensor::InsertSliceOp::create(b, part, result, b.sizes(offsets), b.sizes(shape),
+                                           b.sizes(strides));
+  }
+  replaceOp(conv, result);
+}
+
 static void lowerReduceWindow(ReduceWindowOp reduce) {
   Builder b(reduce);
   int64_t rank = reduce.getWindow().size();
@@ -107,6 +177,8 @@ static void lowerReduceWindow(ReduceWindowOp reduce) {
 }
 
 void lowerWindows(func::FuncOp function) {
+  for (ConvOp conv : collectOps<ConvOp>(function))
+    splitIntoPhases(conv);
   for (ConvOp conv : collectOps<ConvOp>(function))
     lowerConv(conv);
   for (ReduceWindowOp reduce : collectOps<ReduceWindowOp>(function))

@@ -79,6 +79,10 @@ constexpr Step kSteps[] = {
     kSimplify,
     {"kina-split-reductions", "Give a large reduction with one result parts for threads to share",
      onFunctions<splitReductions>},
+    {"kina-absorb-casts", "Move casts and transposes of a contraction's operands into it",
+     onFunctions<absorbCasts>},
+    {"kina-fuse-dequantization", "Compute a matrix-vector product's weights from their packed form",
+     onFunctions<fuseDequantization>},
     {"kina-set-encoding", "Pack the operands of contractions for the target's register tile",
      onFunctions<setEncodings>},
     // After the encoding, so that weights are packed once.

@@ -62,7 +62,7 @@ public:
       return;
     RegisterTile tile = target.registerTile(rows, extentOf(columnLoop), elementBytes(element));
 
-    if (canPair())
+    if (canPair() && (rows < 0 || rows >= kFewestRowsWorthPacking))
       return encodePairs(tile);
 
     Operand columns = pack(columnSide, columnLoop, tile.columns,
@@ -153,8 +153,11 @@ private:
                        !parent->isAncestor(operand.getParentBlock()->getParentOp()) &&
                        tensorTypeOf(operand).hasStaticShape();
     std::optional<int64_t> contiguous = contiguousLoopOf(columnSide);
+    // A row's horizontal sum is hidden by its loads only if those are as wide as the sums.
+    bool isNarrow = getElementTypeOrSelf(operand) != element;
     return (isInvariant || constness.isConstant(operand)) &&
-           !(contiguous && llvm::is_contained(contraction.reductionLoops, *contiguous));
+           (isNarrow ||
+            !(contiguous && llvm::is_contained(contraction.reductionLoops, *contiguous)));
   }
 
   /// Repeats on `value` the casts that lead to one side's factor.
@@ -261,9 +264,7 @@ private:
   Operand encode(Value packed, ArrayRef<int64_t> order, int64_t panelLoop, int64_t width,
                  bool isWidened) {
     int64_t dim = std::min<int64_t>(llvm::find(order, panelLoop) - order.begin(), order.size() - 1);
-    Type type = tensorTypeOf(packed).cloneWithEncoding(PanelsAttr::get(b.getContext(), dim, width));
-    packed.getDefiningOp<linalg::GenericOp>().getOutputs()[0].setType(type);
-    packed.setType(type);
+    setPanels(packed, dim, width);
     return {packed, b.projection(loopSizes.size(), order), isWidened};
   }
 
@@ -280,6 +281,13 @@ private:
 };
 
 } // namespace
+
+void setPanels(Value packed, int64_t dim, int64_t width) {
+  Type type =
+      tensorTypeOf(packed).cloneWithEncoding(PanelsAttr::get(packed.getContext(), dim, width));
+  packed.getDefiningOp<linalg::GenericOp>().getOutputs()[0].setType(type);
+  packed.setType(type);
+}
 
 void setEncodings(func::FuncOp function, const CpuTarget &target) {
   resolveSizes(function);

@@ -3,6 +3,8 @@
 
 #include "optimize/Steps.h"
 
+#include "core/Contraction.h"
+
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -71,6 +73,9 @@ static Value splatValueOf(Value tensor, Builder &b) {
 
 /// Reads splat inputs as scalars. The operands stay, unread, since they may give a loop its size.
 static LogicalResult captureSplats(linalg::GenericOp generic, PatternRewriter &rewriter) {
+  // A contraction is fast only with both of its operands.
+  if (matchContraction(generic))
+    return failure();
   bool hasChanged = false;
   Builder b(generic.getLoc(), rewriter);
   for (OpOperand *input : generic.getDpsInputOperands()) {

@@ -16,6 +16,8 @@ void lowerIrregularGenerics(func::FuncOp function);
 void scalarize(func::FuncOp function);
 void splitReductions(func::FuncOp function);
 void hoistInvariants(func::FuncOp function);
+void absorbCasts(func::FuncOp function);
+void fuseDequantization(func::FuncOp function, const CpuTarget &target);
 void setEncodings(func::FuncOp function, const CpuTarget &target);
 void hoistConstants(func::FuncOp function);
 void prepareForPlanning(func::FuncOp function);
@@ -36,6 +38,9 @@ inline void replaceOp(Operation *op, ValueRange values) {
   op->replaceAllUsesWith(values);
   op->erase();
 }
+
+/// Gives the result of a map the layout of panels along `dim`.
+void setPanels(Value packed, int64_t dim, int64_t width);
 
 /// A kina.reshape to `type`, whose dynamic dimensions take their sizes from `sizes`.
 Value createReshape(Builder &b, Value source, RankedTensorType type, ArrayRef<OpFoldResult> sizes);

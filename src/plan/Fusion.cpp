@@ -66,6 +66,10 @@ private:
       forwardUses(reshape, own.list);
     } else if (auto insert = dyn_cast<tensor::InsertSliceOp>(op)) {
       uses[insert.getDest()].needsMemory |= !isUndefined(insert.getDest());
+      // As in a stencil: one copy of the update is cheaper than one of each part that it reads.
+      uses[insert.getSource()].needsMemory |=
+          !insert.getDest().hasOneUse() &&
+          mayRead(insert.getSource(), skipReshapes(insert.getDest()));
       addRoot(insert, rankOf(insert.getSource()));
     } else if (isa<linalg::GenericOp, tensor::ExtractSliceOp, tensor::EmptyOp,
                    tensor::FromElementsOp, arith::ConstantOp>(op)) {
@@ -133,6 +137,20 @@ private:
                    return own < update && update <= last;
                  });
         });
+  }
+
+  /// Whether `tensor` is among the first inputs found behind the maps and views that make `value`.
+  bool mayRead(Value value, Value tensor) {
+    llvm::SetVector<Value> found;
+    found.insert(value);
+    for (size_t next = 0; next < found.size() && next < kLongestFusedChain; ++next) {
+      Operation *op = found[next].getDefiningOp();
+      auto generic = dyn_cast_or_null<linalg::GenericOp>(op);
+      if (generic ? !isReduction(generic) : op && isView(op))
+        for (const Read &read : tracker.readsOf(found[next], identityAccess(rankOf(found[next]))))
+          found.insert(read.value);
+    }
+    return found.contains(tensor);
   }
 
   Value skipWholeViews(Value value) {

@@ -110,3 +110,42 @@ def test_a_product_that_two_ops_use_is_rounded_for_both(flags):
     x = normal(16, 40) * np.float32(1e30)
     [got] = run_jax(lambda x, scale: jax.nn.softmax(x * scale), x, np.float32(0.7), flags=flags)
     assert_close(got, (x == x.max(-1, keepdims=True)).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("size", "dilation", "padding"), [(3, 2, (2, 1)), (2, 3, (-1, 4)), (4, 2, (0, 0))]
+)
+def test_transposed_convolutions(size, dilation, padding):
+    def layer(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), [padding] * 2, (dilation, 2))
+
+    assert_matches_jax(layer, normal(2, 5, 7, 6), normal(9, 5, size, 3), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4, jnp.int8])
+@pytest.mark.parametrize(("rows", "group"), [(1, 32), (2, 12), (9, 8)])
+def test_group_quantised_weights(dtype, rows, group, flags):
+    def layer(quantised, scales, zeros, x):
+        weights = (quantised.astype(jnp.float32) - zeros[..., None]) * scales[..., None]
+        return x @ weights.reshape(75, -1).T
+
+    limits = jnp.iinfo(dtype)
+    quantised = np.random.default_rng(0).integers(limits.min, limits.max + 1, (75, 5, group))
+    weights = quantised.astype(dtype), normal(75, 5), normal(75, 5, seed=1)
+    assert_matches_jax(layer, *weights, normal(rows, 5 * group), flags=[*flags, "--constant=0-2"])
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.int8])
+def test_narrow_constant_matrix_times_vector(dtype, flags):
+    w, x = (normal(131, 77) * 9).astype(dtype), normal(77)
+    [got] = run_jax(lambda w, x: w.astype(jnp.float32) @ x, w, x, flags=[*flags, "--constant=0"])
+    assert_close(got, (w.astype(np.float64) @ x).astype(np.float32))
+
+
+def test_a_hole_times_an_infinite_weight_is_nan():
+    def layer(x, w):
+        return lax.conv_general_dilated(x, w, (1,), [(0, 0)], (2,))
+
+    x, w = np.ones((1, 1, 9), np.float32), np.array([[[np.inf, 1]], [[2, 3]]], np.float32)
+    want = np.array([[[np.inf, np.nan] * 8, [2, 3] * 8]], np.float32)
+    assert_close(run_jax(layer, x, w)[0], want)

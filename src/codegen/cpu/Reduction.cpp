@@ -9,38 +9,34 @@ namespace {
 
 /// An f32 accumulator takes at most this many terms before it is emptied into an f64 total.
 constexpr int64_t kLongestF32Sum = 1024;
-/// Scalar ops up to which all the steps of a column reduction are written out, as for a window.
-constexpr int64_t kMostUnrolledOps = 96;
+/// Scalar ops up to which the inner loops of a column reduction are written out, as for a window.
+constexpr int64_t kMostUnrolledOps = 160;
+/// An innermost loop this short is allowed twice that: much of its body often folds away.
+constexpr int64_t kShortLoop = 8;
 
 class ReductionEmitter {
 public:
   ReductionEmitter(Scope &scope, const Stage &stage, ArrayRef<Index> point, int64_t width)
       : scope(scope), b(scope.b), stage(stage), generic(stage.reduction), width(width),
         loopSizes(loopSizesOf(generic)), sizes(scope.sizes(loopSizes)), loops(sizes.size()),
-        outerLoops(reductionLoops(generic)) {
+        order(reductionLoops(generic)) {
     for (auto [loop, index] : llvm::zip_equal(resultLoops(generic), point))
       loops[loop] = index;
     ElementEmitter elements(scope, width);
     for (auto [init, member] : llvm::zip(generic.getOutputs(), stage.members))
       starts.push_back(b.splat(elements.element(init, indicesAt(member.access, point)), width));
-    stepCount = estimateProduct(
-        llvm::map_to_vector(outerLoops, [&](int64_t loop) { return loopSizes[loop]; }),
-        /*guess=*/1 << 20);
-    innerLoop = isRow() ? stage.vectorLoop : outerLoops.back();
-    llvm::erase(outerLoops, innerLoop);
-    lanesAlongLoop = isRow() ? chooseWidth(b.target, stage, stage.stepCost) : 1;
+    if (isRow()) {
+      llvm::erase(order, stage.vectorLoop);
+      order.push_back(stage.vectorLoop);
+      lanesAlongLoop = chooseWidth(b.target, stage, stage.stepCost);
+    }
   }
 
   SmallVector<Reg> run() {
     if (needsWideTotal())
       return sumInBlocks();
     startPartials(/*fromInit=*/!isRow());
-    if (!isRow() && stepCount * stage.stepCost <= kMostUnrolledOps) {
-      outerLoops.push_back(innerLoop);
-      unroll(outerLoops);
-    } else {
-      forEachPoint(b, outerLoops, sizes, loops, [&] { runInnerLoop({}); });
-    }
+    runLoops(order, {});
     SmallVector<Reg> results = finishPartials();
     if (isRow())
       for (auto [i, result] : llvm::enumerate(results))
@@ -57,8 +53,16 @@ private:
 
   bool isRow() const { return stage.kind == Stage::Kind::RowReduction; }
 
+  /// The steps that some loops take, where a dynamic size counts as long.
+  int64_t stepsOf(ArrayRef<int64_t> nest) const {
+    int64_t points =
+        estimateProduct(llvm::map_to_vector(nest, [&](int64_t loop) { return loopSizes[loop]; }),
+                        /*guess=*/1 << 20);
+    return llvm::divideCeil(points, nest.empty() ? 1 : lanesAlongLoop);
+  }
+
   bool needsWideTotal() const {
-    return stepCount / lanesAlongLoop > kLongestF32Sum &&
+    return stepsOf(order) > kLongestF32Sum &&
            llvm::all_of(llvm::seq<unsigned>(starts.size()), [&](unsigned i) {
              return isa_and_nonnull<arith::AddFOp>(combinerOf(generic, i)) &&
                     starts[i]->getType()->getScalarType()->isFloatTy();
@@ -69,10 +73,16 @@ private:
     llvm::Type *floats = starts[0]->getType(), *doubles = floats->getWithNewType(b.getDoubleTy());
     auto totals = llvm::map_to_vector(
         starts, [&](Reg start) { return b.variableHolding(b.CreateFPExt(start, doubles)); });
-    forEachPoint(b, outerLoops, sizes, loops, [&] {
-      b.repeat(b.divideUp(sizes[innerLoop], kLongestF32Sum * lanesAlongLoop), [&](Reg block) {
+    // A block is part of the outermost loop whose inner loops fit in one.
+    ArrayRef<int64_t> nest = order;
+    while (stepsOf(nest.drop_front()) > kLongestF32Sum)
+      nest = nest.drop_front();
+    int64_t blockSteps = kLongestF32Sum / stepsOf(nest.drop_front());
+    int64_t blockSize = blockSteps * (nest.size() == 1 ? lanesAlongLoop : 1);
+    forEachPoint(b, ArrayRef(order).drop_back(nest.size()), sizes, loops, [&] {
+      b.repeat(b.divideUp(sizes[nest.front()], blockSize), [&](Reg block) {
         startPartials(/*fromInit=*/false);
-        runInnerLoop({block, kLongestF32Sum});
+        runLoops(nest, {block, blockSteps});
         for (auto [total, sum] : llvm::zip_equal(totals, finishPartials())) {
           Reg wide = b.CreateFPExt(sum, doubles);
           b.set(total, b.CreateFAdd(b.get(total), wide));
@@ -99,7 +109,7 @@ private:
 
   void startPartials(bool fromInit) {
     partials.clear();
-    for (int64_t each : isRow() ? vectorWidths(b, sizes[innerLoop], lanesAlongLoop)
+    for (int64_t each : isRow() ? vectorWidths(b, sizes[order.back()], lanesAlongLoop)
                                 : SmallVector<int64_t, 3>{width}) {
       Partial &partial = partials.emplace_back(Partial{each, {}});
       for (unsigned i = 0; i < starts.size(); ++i)
@@ -108,23 +118,25 @@ private:
     }
   }
 
-  void runInnerLoop(Chunk chunk) {
-    forEachVector(b, sizes[innerLoop], lanesAlongLoop, chunk,
-                  [&](const Index &first, int64_t lanes) {
-                    loops[innerLoop] = first.consecutive(lanes);
-                    step(*llvm::find_if(partials, [&](const Partial &partial) {
-                      return !isRow() || partial.width == lanes;
-                    }));
-                  });
-  }
-
-  void unroll(ArrayRef<int64_t> rest) {
-    if (rest.empty())
+  /// Runs a nest of loops, the first of them only for `chunk`.
+  void runLoops(ArrayRef<int64_t> nest, Chunk chunk) {
+    if (nest.empty())
       return step(partials[0]);
-    for (int64_t index = 0; index < *knownValue(sizes[rest.front()]); ++index) {
-      loops[rest.front()] = index;
-      unroll(rest.drop_front());
+    int64_t loop = nest.front();
+    if (isRow() && nest.size() == 1) {
+      forEachVector(b, sizes[loop], lanesAlongLoop, chunk, [&](const Index &first, int64_t lanes) {
+        loops[loop] = first.consecutive(lanes);
+        step(*llvm::find_if(partials, [&](const Partial &each) { return each.width == lanes; }));
+      });
+      return;
     }
+    int64_t limit =
+        nest.size() == 1 && stepsOf(nest) <= kShortLoop ? 2 * kMostUnrolledOps : kMostUnrolledOps;
+    bool isUnrolled = !isRow() && !chunk.index && stepsOf(nest) * stage.stepCost <= limit;
+    forEachUnrolled(b, sizes[loop], isUnrolled ? stepsOf(loop) : 1, chunk, [&](const Index &index) {
+      loops[loop] = index;
+      runLoops(nest.drop_front(), {});
+    });
   }
 
   void step(const Partial &partial) {
@@ -179,10 +191,9 @@ private:
   Sizes loopSizes;
   SmallVector<Reg> sizes;
   Indices loops;
-  SmallVector<int64_t> outerLoops;
-  int64_t innerLoop;
-  int64_t lanesAlongLoop;
-  int64_t stepCount;
+  /// The reduction loops, outermost first.
+  SmallVector<int64_t> order;
+  int64_t lanesAlongLoop = 1;
   SmallVector<Reg> starts;
   SmallVector<Partial, 3> partials;
 };
