@@ -10,6 +10,31 @@ constexpr int64_t kSmallestSharedReduction = 1 << 16;
 /// A part should be long enough to hide its horizontal sum.
 constexpr int64_t kSmallestPart = 256;
 
+/// Makes a reduction over one long loop a reduction over rows, if its length has a fitting divisor.
+static linalg::GenericOp foldIntoRows(linalg::GenericOp generic) {
+  constexpr int64_t kFewestRows = 4;
+  int64_t length = generic.getStaticLoopRanges()[0], rows = 64;
+  while (rows >= kFewestRows && length % rows != 0)
+    --rows;
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  if (length < kSmallestSharedReduction || rows < kFewestRows || generic.hasIndexSemantics() ||
+      generic.hasDynamicShape() ||
+      !llvm::all_of(maps, [](AffineMap map) { return map.isProjectedPermutation(); }))
+    return generic;
+  Builder b(generic);
+  SmallVector<Value> inputs(generic.getInputs());
+  for (AffineMap &map : maps)
+    map = map.getNumResults() ? b.getMultiDimIdentityMap(2) : b.projection(2, {});
+  for (Value &input : inputs)
+    if (rankOf(input) == 1)
+      input = createReshape(b, input, tensorTypeOf(input).clone({rows, length / rows}), {});
+  Value result = b.accumulate(inputs, generic.getOutputs(), maps, [&](ValueRange elements) {
+    return b.inlineBlock(*generic.getBody(), elements);
+  })[0];
+  replaceOp(generic, result);
+  return result.getDefiningOp<linalg::GenericOp>();
+}
+
 static void split(linalg::GenericOp generic) {
   Operation *combiner = combinerOf(generic, 0);
   Sizes loops = loopSizesOf(generic);
@@ -40,7 +65,7 @@ static void split(linalg::GenericOp generic) {
 void splitReductions(func::FuncOp function) {
   for (linalg::GenericOp generic : collectOps<linalg::GenericOp>(function))
     if (generic.getNumResults() == 1 && rankOf(generic.getResult(0)) == 0)
-      split(generic);
+      split(generic.getNumLoops() == 1 ? foldIntoRows(generic) : generic);
 }
 
 } // namespace kina

@@ -1,5 +1,6 @@
 """The tuned emitters against XLA, at sizes that reach their blocks, edges and threads."""
 
+import math
 import platform
 from pathlib import Path
 
@@ -149,3 +150,45 @@ def test_a_hole_times_an_infinite_weight_is_nan():
     x, w = np.ones((1, 1, 9), np.float32), np.array([[[np.inf, 1]], [[2, 3]]], np.float32)
     want = np.array([[[np.inf, np.nan] * 8, [2, 3] * 8]], np.float32)
     assert_close(run_jax(layer, x, w)[0], want)
+
+
+@pytest.mark.parametrize("row", [2, 3, 7])
+def test_rows_shorter_than_a_vector(row, flags):
+    def fn(x, per_column, per_row):
+        y = x * per_column + per_row[..., None] + jnp.arange(row)
+        return y, jnp.concatenate([x[..., ::-1], x], -1)
+
+    assert_matches_jax(fn, normal(3, 1001, row), normal(row), normal(3, 1001), flags=flags)
+
+
+def test_long_sum_is_shared_among_threads(flags):
+    x = normal(3 * 7 * 10007)
+    [got] = run_jax(lambda x: (x * x).sum(), x, flags=flags)
+    assert_close(got, np.float32((x.astype(np.float64) ** 2).sum()))
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "ulps"),
+    [(jnp.expm1, np.expm1, 3), (jnp.log1p, np.log1p, 3), (lax.erfc, np.vectorize(math.erfc), 6)],
+)
+def test_further_vector_functions(function, exact, ulps, flags):
+    patterns = np.random.default_rng(0).integers(0, 2**32, 20_000, dtype=np.uint32)
+    special = [0.0, -0.0, -1, np.inf, -np.inf, np.nan, 88.7, 88.8, 1e-45]
+    x = np.concatenate([patterns.view(np.float32), normal(20_000) * 4, np.float32(special)])
+    with np.errstate(all="ignore"):
+        want = exact(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_array_max_ulp(*without_nans(run_jax(function, x, flags=flags)[0], want), ulps)
+
+
+def test_vector_power(flags):
+    special = np.float32([0.0, -0.0, 1, -1, -2, 3, 0.5, 1e-45, 3e38, np.inf, -np.inf, np.nan])
+    x = np.concatenate([np.exp(normal(9000) * 9), special.repeat(special.size)])
+    y = np.concatenate([normal(9000, seed=1) * 5, np.tile(special, special.size)])
+    with np.errstate(all="ignore"):
+        want = (x.astype(np.float64) ** y).astype(np.float32)
+    np.testing.assert_array_max_ulp(*without_nans(run_jax(lax.pow, x, y, flags=flags)[0], want), 1)
+
+
+def without_nans(got, want):
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
+    return got[~np.isnan(want)], want[~np.isnan(want)]

@@ -64,7 +64,25 @@ Index Index::plus(CodeBuilder &b, const Index &other) const {
     result.perLane = other.perLane;
     result.perLaneScale = other.perLaneScale;
   }
+  result.straighten();
   return result;
+}
+
+void Index::straighten() {
+  auto *known = dyn_cast_or_null<llvm::ConstantDataVector>(perLane);
+  if (!known)
+    return;
+  auto at = [&](int64_t lane) {
+    return wrappingProduct(known->getElementAsInteger(lane), perLaneScale);
+  };
+  int64_t step = uint64_t(at(1)) - uint64_t(at(0));
+  for (int64_t lane = 2; lane < widthOf(known); ++lane)
+    if (at(lane) != wrappingSum(at(lane - 1), step))
+      return;
+  constant = wrappingSum(constant, at(0));
+  laneStride = wrappingSum(laneStride, step);
+  perLane = nullptr;
+  perLaneScale = 1;
 }
 
 Index Index::times(CodeBuilder &b, Reg factor, int64_t width) const {

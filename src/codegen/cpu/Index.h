@@ -44,6 +44,8 @@ private:
     bool operator==(const Term &) const = default;
   };
 
+  /// Turns constant lanes that are evenly spaced into a stride.
+  void straighten();
   /// Outer loops first, so that partial sums can be hoisted.
   SmallVector<Term, 4> termsByDepth(const CodeBuilder &b) const;
 

@@ -63,8 +63,45 @@ public:
     });
   }
 
+  /// For a map whose rows are shorter than a vector, as with colours or coordinates: each vector
+  /// holds
+  /// several whole rows, so that a dense tensor is still read with plain loads.
+  void emitShortRows(const Stage &stage, int64_t rowLength) {
+    int64_t rowDim = stage.vectorDim - 1, lanes = b.target.lanes(4);
+    int64_t rowsPerVector = std::max<int64_t>(
+        lanes / std::gcd(rowLength, lanes), llvm::bit_floor(uint64_t(widthOf(stage) / rowLength)));
+    int64_t chunkSteps =
+        llvm::divideCeil(4 * kSmallestTask, rowsPerVector * rowLength * stage.pointCost);
+    SmallVector<Reg> extents = scope.host.sizes(ArrayRef(stage.domain).drop_back());
+    extents.back() = scope.host.b.divideUp(extents.back(), chunkSteps * rowsPerVector);
+    scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
+      auto point = llvm::map_to_vector<4>(task, Index::of);
+      point.emplace_back();
+      forEachVector(b, scope.size(stage.domain[rowDim]), rowsPerVector, {task.back(), chunkSteps},
+                    [&](const Index &first, int64_t rows) {
+                      SmallVector<uint64_t> rowOfLane, columnOfLane;
+                      for (int64_t lane = 0; lane < rows * rowLength; ++lane) {
+                        rowOfLane.push_back(lane / rowLength);
+                        columnOfLane.push_back(lane % rowLength);
+                      }
+                      auto indexOf = [&](ArrayRef<uint64_t> values) {
+                        return Index::of(llvm::ConstantDataVector::get(b.getContext(), values));
+                      };
+                      point[rowDim] = rows == 1 ? first : first.plus(b, indexOf(rowOfLane));
+                      point.back() = Index().plus(b, indexOf(columnOfLane));
+                      emitPoint(stage, point, rows * rowLength);
+                    });
+    });
+  }
+
   /// Tasks are points of as few outer dimensions as give enough of them, or else parts of rows.
   void emitSingleStage(const Stage &stage) {
+    constexpr int64_t kShortRow = 8, kManyRows = 32;
+    if (stage.kind == Stage::Kind::Map && stage.domain.size() > 1 &&
+        isa<Attribute>(stage.domain.back()) &&
+        estimateProduct(stage.domain.back()) < std::min(kShortRow, b.target.lanes(4)) &&
+        estimateProduct(stage.domain[stage.vectorDim - 1]) >= kManyRows)
+      return emitShortRows(stage, estimateProduct(stage.domain.back()));
     SmallVector<int64_t> outer = outerDims(stage);
     SmallVector<Reg> extents;
     int64_t tasks = 1;

@@ -24,7 +24,7 @@ Reg callLibm(CodeBuilder &b, StringRef name, ArrayRef<Reg> operands) {
 }
 
 /// Adding this rounds a small f32 to an integer, which is then in the low bits of the sum.
-constexpr double kRounder = 0x1.8p23;
+constexpr double kRounder = 0x1.8p23, kWideRounder = 0x1.8p52;
 constexpr double kLog2OfE = 1.4426950408889634;
 /// ln 2 in two parts; the first is short enough for its product with an exponent to be exact.
 constexpr double kLn2High = 0.693359375, kLn2Low = -2.12194440e-4;
@@ -32,7 +32,8 @@ constexpr double kLn2High = 0.693359375, kLn2Low = -2.12194440e-4;
 class F32Math {
 public:
   F32Math(CodeBuilder &b, Reg like)
-      : b(b), floats(like->getType()), words(b.typeLike(b.getInt32Ty(), like)) {}
+      : b(b), floats(like->getType()), doubles(b.typeLike(b.getDoubleTy(), like)),
+        words(b.typeLike(b.getInt32Ty(), like)) {}
 
   Reg exp(Reg x) {
     Reg bounded = atMost(x, 89);
@@ -50,11 +51,72 @@ public:
   /// e / (e + 2) with e = expm1(2|x|), which loses nothing near zero.
   Reg tanh(Reg x) {
     Reg size = atMost(abs(x), 10);
-    auto [r, biased] = reduce(b.CreateFAdd(size, size), /*bias=*/127);
-    Reg tail = polynomial(r, {0.00138825097, 0.00836658012, 0.0416672006, 0.166665435, 0.49999997});
-    Reg small = b.multiplyAdd(b.CreateFMul(r, r), tail, r), scale = powerOfTwo(biased);
-    Reg e = b.multiplyAdd(scale, small, b.CreateFSub(scale, number(1)));
+    Reg e = scaledExpm1(b.CreateFAdd(size, size), /*exponent=*/0);
     return withSignOf(x, b.CreateFDiv(e, b.CreateFAdd(e, number(2))));
+  }
+
+  Reg expm1(Reg x) {
+    Reg bounded = b.CreateSelect(b.CreateFCmpOLT(x, number(-20)), number(-20), atMost(x, 89));
+    // Halved, so that the power of two does not overflow before the result does.
+    Reg half = scaledExpm1(bounded, /*exponent=*/-1);
+    return b.CreateSelect(b.CreateFCmpOLT(abs(x), number(0x1p-25)), x, b.CreateFAdd(half, half));
+  }
+
+  /// The logarithm of the rounded 1 + x, corrected to first order for that rounding.
+  Reg log1p(Reg x) {
+    Reg sum = b.CreateFAdd(x, number(1)), plain = log(sum);
+    Reg lost = b.CreateFDiv(b.CreateFSub(x, b.CreateFSub(sum, number(1))), sum);
+    Reg result = b.CreateSelect(b.CreateFCmpORD(lost, lost), b.CreateFAdd(plain, lost), plain);
+    return b.CreateSelect(b.CreateFCmpOEQ(sum, number(1)), x, result);
+  }
+
+  /// 2^(y log2 x) in f64, which has digits to spare. Negative and non-finite operands go to libm.
+  Reg pow(Reg x, Reg y) {
+    constexpr uint64_t kRootHalfBits = 0x3fe6a09e667f3bcd, kFractionMask = (uint64_t(1) << 52) - 1;
+    constexpr double kLn2 = 1 / kLog2OfE;
+    llvm::Type *longs = b.typeLike(b.getInt64Ty(), x);
+    Reg rootHalf = llvm::ConstantInt::get(longs, kRootHalfBits);
+    Reg shifted = b.CreateSub(b.CreateBitCast(b.CreateFPExt(x, doubles), longs), rootHalf);
+    Reg e =
+        b.CreateSIToFP(b.CreateAShr(b.CreateTrunc(b.CreateLShr(shifted, 32), words), 20), doubles);
+    Reg m = b.CreateBitCast(b.CreateAdd(b.CreateAnd(shifted, kFractionMask), rootHalf), doubles);
+    // log(m) = 2 atanh(s), and then Taylor's series for the exponential.
+    Reg below = b.CreateFSub(m, wide(1)), s = b.CreateFDiv(below, b.CreateFAdd(m, wide(1)));
+    Reg series = polynomial(b.CreateFMul(s, s), {1. / 11, 1. / 9, 1. / 7, 1. / 5, 1. / 3, 1});
+    Reg log2 = b.multiplyAdd(b.CreateFMul(s, wide(2 * kLog2OfE)), series, e);
+    log2 = b.CreateSelect(b.CreateFCmpOEQ(x, number(0)), wide(-1e200), log2);
+    Reg t = b.CreateFMul(b.CreateFPExt(y, doubles), log2);
+    t = b.CreateSelect(b.CreateFCmpOLT(t, wide(200)), t, wide(200));
+    t = b.CreateSelect(b.CreateFCmpOGT(t, wide(-200)), t, wide(-200));
+    Reg rounded = b.CreateFAdd(t, wide(kWideRounder + 1023));
+    Reg r =
+        b.CreateFMul(b.CreateFSub(t, b.CreateFSub(rounded, wide(kWideRounder + 1023))), wide(kLn2));
+    Reg power =
+        polynomial(r, {1. / 40320, 1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, 0.5, 1, 1});
+    Reg scale = b.CreateBitCast(b.CreateShl(b.CreateBitCast(rounded, longs), 52), doubles);
+    Reg result = b.CreateFPTrunc(b.CreateFMul(power, scale), floats);
+
+    Reg isOddBase = b.CreateICmpUGE(b.CreateBitCast(x, words), word(0x7f800000));
+    return patch(result, b.CreateOr(isOddBase, b.CreateFCmpUEQ(abs(y), number(INFINITY))), "pow",
+                 {x, y});
+  }
+
+  Reg erfc(Reg x) {
+    Reg size = atMost(abs(x), 11), below = b.CreateFSub(size, number(2));
+    // (1 + 2x) exp(x^2) erfc(x), which is nearly flat, in (x - 2) / (x + 2).
+    Reg flat = polynomial(b.CreateFDiv(below, b.CreateFAdd(size, number(2))),
+                          {3.71840761e-05, -0.00034308157, -0.0012518001, 0.00125453121,
+                           0.00863161869, -0.00803921465, -0.0542028658, 0.164052591, -0.166031569,
+                           -0.0927638784, 1.27697837});
+    Reg ratio = b.CreateFDiv(flat, b.multiplyAdd(size, number(2), number(1)));
+    // The exponential magnifies the square's rounding, so that is found and applied as well.
+    Reg square = b.CreateFMul(size, size);
+    Reg high = b.CreateBitCast(b.CreateAnd(b.CreateBitCast(size, words), 0xfffff000), floats);
+    Reg excess = b.CreateFSub(square, b.CreateFMul(high, high)), low = b.CreateFSub(high, size);
+    excess = b.multiplyAdd(low, b.CreateFAdd(high, size), excess);
+    ratio = b.multiplyAdd(ratio, excess, ratio);
+    Reg result = b.CreateFMul(ratio, exp(b.CreateFNeg(square)));
+    return b.CreateSelect(b.CreateFCmpOLT(x, number(0)), b.CreateFSub(number(2), result), result);
   }
 
   Reg log(Reg x) {
@@ -95,9 +157,7 @@ public:
     // pi / 2 in two parts; the first times a count of quarter turns below 2^20 is exact in f64.
     constexpr double kQuarterHigh = 1.57079632673412561417,
                      kQuarterLow = 6.07710050650619224932e-11;
-    constexpr double kLargestReduced = 1e6, kWideRounder = 0x1.8p52;
-    llvm::Type *doubles = b.typeLike(b.getDoubleTy(), x);
-    auto wide = [&](double value) { return llvm::ConstantFP::get(doubles, value); };
+    constexpr double kLargestReduced = 1e6;
     Reg angle = b.CreateFPExt(x, doubles);
     Reg rounded = b.multiplyAdd(angle, wide(1 / (kQuarterHigh + kQuarterLow)), wide(kWideRounder));
     Reg turns = b.CreateFSub(rounded, wide(kWideRounder));
@@ -115,15 +175,28 @@ public:
     Reg sign = b.CreateShl(b.CreateAnd(quadrant, 2), 30);
     Reg reduced = b.CreateBitCast(b.CreateXor(b.CreateBitCast(chosen, words), sign), floats);
 
-    Variable result = b.variableHolding(reduced);
-    Reg isHuge = b.CreateFCmpOGT(abs(x), number(kLargestReduced));
-    b.branch(widthOf(x) == 1 ? isHuge : b.CreateOrReduce(isHuge), [&] {
-      b.set(result, b.CreateSelect(isHuge, callLibm(b, isCosine ? "cos" : "sin", x), reduced));
-    });
-    return b.get(result);
+    return patch(reduced, b.CreateFCmpOGT(abs(x), number(kLargestReduced)),
+                 isCosine ? "cos" : "sin", x);
   }
 
 private:
+  /// Replaces the rare lanes that `value` has wrong by libm's results.
+  Reg patch(Reg value, Reg isWrong, StringRef name, ArrayRef<Reg> operands) {
+    Variable result = b.variableHolding(value);
+    b.branch(widthOf(value) == 1 ? isWrong : b.CreateOrReduce(isWrong),
+             [&] { b.set(result, b.CreateSelect(isWrong, callLibm(b, name, operands), value)); });
+    return b.get(result);
+  }
+
+  /// (exp(x) - 1) * 2^exponent.
+  Reg scaledExpm1(Reg x, int exponent) {
+    auto [r, biased] = reduce(x, /*bias=*/127 + exponent);
+    Reg tail = polynomial(r, {0.00138825097, 0.00836658012, 0.0416672006, 0.166665435, 0.49999997});
+    Reg small = b.multiplyAdd(b.CreateFMul(r, r), tail, r), scale = powerOfTwo(biased);
+    return b.multiplyAdd(scale, small, b.CreateFSub(scale, number(std::ldexp(1.0, exponent))));
+  }
+
+  Reg wide(double value) { return llvm::ConstantFP::get(doubles, value); }
   Reg number(double value) { return llvm::ConstantFP::get(floats, double(float(value))); }
   Reg word(uint32_t value) { return llvm::ConstantInt::get(words, value); }
   Reg abs(Reg x) { return b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
@@ -137,9 +210,12 @@ private:
   }
 
   Reg polynomial(Reg x, ArrayRef<double> coefficients) {
-    Reg sum = number(coefficients.front());
+    auto constant = [&](double value) {
+      return x->getType() == floats ? number(value) : wide(value);
+    };
+    Reg sum = constant(coefficients.front());
     for (double coefficient : coefficients.drop_front())
-      sum = b.multiplyAdd(sum, x, number(coefficient));
+      sum = b.multiplyAdd(sum, x, constant(coefficient));
     return sum;
   }
 
@@ -152,7 +228,7 @@ private:
   }
 
   CodeBuilder &b;
-  llvm::Type *floats, *words;
+  llvm::Type *floats, *doubles, *words;
 };
 
 } // namespace
@@ -163,6 +239,14 @@ Reg emitMathFunction(CodeBuilder &b, StringRef name, ArrayRef<Reg> operands) {
     F32Math math(b, x);
     if (name == "exp")
       return math.exp(x);
+    if (name == "expm1")
+      return math.expm1(x);
+    if (name == "log1p")
+      return math.log1p(x);
+    if (name == "erfc")
+      return math.erfc(x);
+    if (name == "pow")
+      return math.pow(x, operands[1]);
     if (name == "tanh")
       return math.tanh(x);
     if (name == "log")
