@@ -8,15 +8,6 @@
 
 namespace kina::cpu {
 
-static LogicalResult checkSupported(func::FuncOp entry, const Signature &signature) {
-  for (const Parameter &parameter :
-       llvm::concat<const Parameter>(signature.arguments, signature.results))
-    if ((parameter.type.element == KINA_I4 || parameter.type.element == KINA_U4) &&
-        llvm::is_contained(parameter.type.sizes, KINA_DYNAMIC))
-      return emitError(entry.getLoc()) << "a 4-bit argument or result must have static sizes";
-  return success();
-}
-
 static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature &signature) {
   EntryCode code{&signature};
   if (auto name = entry->getAttrOfType<FlatSymbolRefAttr>(kInitializerAttr)) {
@@ -49,8 +40,6 @@ FailureOr<std::vector<std::string>> generateCode(ModuleOp module, ArrayRef<Signa
   SmallVector<EntryCode> emitted;
   for (const Signature &signature : entries) {
     auto entry = module.lookupSymbol<func::FuncOp>(signature.name);
-    if (failed(checkSupported(entry, signature)))
-      return failure();
     emitted.push_back(emitEntry(library, entry, signature));
   }
   if (hasFailed)
