@@ -1,9 +1,12 @@
 #include "cli/Commands.h"
 #include "cli/Crash.h"
+#include "driver/Upgrade.h"
 
+#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/ToolOutputFile.h"
 
 // Declared here because upstream's header for them takes longer to compile than the rest of the
 // command together.
@@ -11,18 +14,38 @@ namespace mlir {
 std::unique_ptr<Pass> createConvertElementwiseToLinalgPass();
 std::unique_ptr<Pass> createLinalgElementwiseOpFusionPass();
 std::unique_ptr<Pass> createLinalgFoldUnitExtentDimsPass();
-std::unique_ptr<Pass> createLinalgGeneralizeNamedOpsPass();
 std::unique_ptr<Pass> createLinalgInlineScalarOperandsPass();
 std::unique_ptr<Pass> createLinalgSpecializeGenericOpsPass();
 } // namespace mlir
 
 namespace kina::cli {
 
+/// As upstream does it, but old spellings are upgraded first.
+static LogicalResult runOnFile(StringRef inputPath, StringRef outputPath,
+                               DialectRegistry &registry) {
+  MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  std::string problem;
+  std::unique_ptr<llvm::MemoryBuffer> input =
+      config.shouldShowDialects() || config.shouldListPasses()
+          ? llvm::MemoryBuffer::getMemBuffer("")
+          : openInputFile(inputPath, &problem);
+  std::unique_ptr<llvm::ToolOutputFile> output =
+      input ? openOutputFile(outputPath, &problem) : nullptr;
+  if (!output) {
+    llvm::errs() << problem << "\n";
+    return failure();
+  }
+  if (failed(MlirOptMain(output->os(), upgradeMlir(std::move(input)), registry, config)))
+    return failure();
+  output->keep();
+  return success();
+}
+
 int opt(int argc, char **argv) {
   registerTransformsPasses();
   for (auto *create : {createConvertElementwiseToLinalgPass, createLinalgElementwiseOpFusionPass,
-                       createLinalgFoldUnitExtentDimsPass, createLinalgGeneralizeNamedOpsPass,
-                       createLinalgInlineScalarOperandsPass, createLinalgSpecializeGenericOpsPass})
+                       createLinalgFoldUnitExtentDimsPass, createLinalgInlineScalarOperandsPass,
+                       createLinalgSpecializeGenericOpsPass})
     registerPass(create);
   registerAllPasses();
   DialectRegistry registry;
@@ -35,7 +58,7 @@ int opt(int argc, char **argv) {
   std::string overview = registerCLIOptions("mlir-opt with Kina's dialects and passes\n", registry);
   if (!cl::ParseCommandLineOptions(argc, argv, overview, &llvm::errs()))
     return kUsageError;
-  return succeeded(MlirOptMain(argc, argv, input, output, registry)) ? kSuccess : kDiagnosedError;
+  return succeeded(runOnFile(input, output, registry)) ? kSuccess : kDiagnosedError;
 }
 
 } // namespace kina::cli

@@ -3,12 +3,15 @@
 #include "core/Legality.h"
 #include "import/common/Entries.h"
 #include "import/linalg/Lower.h"
+#include "import/linalg/Memrefs.h"
+#include "import/linalg/Vectors.h"
 #include "import/stablehlo/Dialects.h"
 #include "import/stablehlo/Lower.h"
 
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Pass/PassRegistry.h"
@@ -43,7 +46,8 @@ struct LowerInputs : PassWrapper<LowerInputs, OperationPass<ModuleOp>> {
     registry.insert<KinaDialect, ub::UBDialect>();
   }
   void runOnOperation() override {
-    if (failed(liftBranches(getOperation())) ||
+    if (failed(liftBranches(getOperation())) || failed(replaceMemrefs(getOperation())) ||
+        failed(replaceVectors(getOperation())) ||
         failed(importEntries(getOperation(), lowerAnyDialect)))
       signalPassFailure();
   }
@@ -54,7 +58,8 @@ struct LowerInputs : PassWrapper<LowerInputs, OperationPass<ModuleOp>> {
 void registerImportDialects(DialectRegistry &registry) {
   registerCoreDialects(registry);
   registerHloDialects(registry);
-  registry.insert<affine::AffineDialect, cf::ControlFlowDialect, ub::UBDialect>();
+  registry.insert<affine::AffineDialect, cf::ControlFlowDialect, memref::MemRefDialect,
+                  ub::UBDialect>();
 }
 
 void addImportPasses(OpPassManager &passes) {

@@ -76,6 +76,39 @@ void packBooleans(StringRef blob, Rewriter &rewriter) {
   rewriter.replace(digits, llvm::toHex(bits));
 }
 
+/// Takes `keyword(...)` from the front of `text`, and gives what the parentheses hold.
+std::optional<StringRef> takeList(StringRef &text, StringRef keyword) {
+  StringRef rest = text.ltrim();
+  if (!rest.consume_front(keyword) || !(rest = rest.ltrim()).starts_with("("))
+    return std::nullopt;
+  int depth = 0;
+  for (auto [i, letter] : llvm::enumerate(rest)) {
+    depth += (letter == '(') - (letter == ')');
+    if (depth == 0) {
+      text = rest.drop_front(i + 1);
+      return rest.slice(1, i);
+    }
+  }
+  return std::nullopt;
+}
+
+/// The body of a linalg.map now has an argument for the output too. `text` follows the op's name.
+void upgradeMap(StringRef text, Rewriter &rewriter) {
+  static const llvm::Regex element(R"re(<([0-9?]+x)*([a-z]+<[^>]*>|[!a-zA-Z][a-zA-Z0-9_]*))re");
+  StringRef inputs = takeList(text, "ins").value_or("");
+  std::optional<StringRef> output = takeList(text, "outs");
+  if (text.ltrim().starts_with("{"))
+    text = text.split('}').second;
+  std::optional<StringRef> arguments = takeList(text, "");
+  llvm::SmallVector<StringRef> match;
+  if (!output || !arguments || arguments->count('%') != inputs.count('%') ||
+      !element.match(*output, &match))
+    return;
+  StringRef comma = arguments->contains('%') ? ", " : "";
+  rewriter.insertBefore(arguments->drop_front(arguments->size()),
+                        (comma + "%unused.output: " + match[2]).str());
+}
+
 } // namespace
 
 std::optional<std::string> upgradeText(StringRef text) {
@@ -89,6 +122,8 @@ std::optional<std::string> upgradeText(StringRef text) {
       if (op.starts_with("constant ") && !op.starts_with("constant @"))
         rewriter.insertBefore(op, "arith.");
     }
+    if (size_t at = line.find("linalg.map"); at != StringRef::npos)
+      upgradeMap(text.substr(line.begin() - text.begin() + at + strlen("linalg.map")), rewriter);
     if (StringRef blob = line.split("dense<\"0x").second; !blob.empty())
       packBooleans(blob, rewriter);
   }

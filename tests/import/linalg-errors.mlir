@@ -10,8 +10,8 @@ func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
 
 // -----
 
-// expected-error@+1 {{uses the type 'memref<2xf32>', which is not supported}}
-func.func @main(%x: memref<2xf32>) {
+// expected-error@+1 {{uses the type 'memref<*xf32>', which is not supported}}
+func.func @main(%x: memref<*xf32>) {
   return
 }
 
