@@ -17,4 +17,13 @@ TEXT
     "--input=1x5x2x2xf32=$(seq -s ' ' 20)" |
     FileCheck "$references/lstm.mlir" --implicit-check-not='[' --implicit-check-not=']'
   echo "lstm.mlir passes on $target"
+
+  printed=$("$kina" run "$references/ad_basic.prototype.mlir" --target=$target 2>&1)
+  grep -q 'warning: .* accumulates into tensor.empty' <<<"$printed"
+  echo "ad_basic.prototype.mlir runs on $target"
 done
+
+named_ops=$references/generalize_named_ops.mlir
+"$kina" opt "$named_ops" -split-input-file -linalg-generalize-named-ops | FileCheck "$named_ops"
+echo "generalize_named_ops.mlir passes its CHECK lines"
+.venv/bin/python .ci/named_ops.py "$kina" "$named_ops"

@@ -2,6 +2,7 @@
 
 #include "core/Inline.h"
 #include "optimize/LowerEffects.h"
+#include "optimize/NamedOps.h"
 #include "optimize/Steps.h"
 #include "optimize/expand/Expand.h"
 
@@ -95,6 +96,16 @@ constexpr Step kSteps[] = {
      onFunctions<prepareForPlanning>},
 };
 
+/// For `kina opt` alone.
+constexpr Step kOptionalSteps[] = {
+    {"linalg-generalize-named-ops", "Turn named linalg ops, but not linalg.map, into generics",
+     onModule<generalizeNamedOps>},
+    {"kina-lift-contractions", "Turn contractions into transposes, casts and a named product",
+     onModule<liftContractions>},
+    {"kina-expand-vectors", "Turn matvec and vecmat into matmul with a unit dimension",
+     onModule<expandVectors>},
+};
+
 class StepPass : public PassWrapper<StepPass, OperationPass<ModuleOp>> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(StepPass)
@@ -130,7 +141,7 @@ void addOptimizePasses(OpPassManager &passes, const CpuTarget &target) {
 }
 
 void registerOptimizePasses() {
-  for (const Step &step : kSteps)
+  for (const Step &step : llvm::concat<const Step>(kSteps, kOptionalSteps))
     registerPass(
         [&step] { return std::make_unique<StepPass>(step, llvm::cantFail(CpuTarget::create())); });
   registerPassPipeline(
