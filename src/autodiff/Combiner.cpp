@@ -13,13 +13,12 @@ static Combiner match(Block &body, ValueRange accumulators, unsigned result) {
   Operation *op = body.back().getOperand(result).getDefiningOp();
   if (!op || !llvm::is_contained(op->getOperands(), accumulators[result]))
     return {};
-  Combiner::Kind kind = llvm::TypeSwitch<Operation *, Combiner::Kind>(op)
-                            .Case<arith::AddFOp, complex::AddOp>([](auto) { return Combiner::Sum; })
-                            .Case<arith::MaximumFOp, arith::MaxNumFOp>(
-                                [](auto) { return Combiner::Maximum; })
-                            .Case<arith::MinimumFOp, arith::MinNumFOp>(
-                                [](auto) { return Combiner::Minimum; })
-                            .Default(Combiner::Other);
+  Combiner::Kind kind =
+      llvm::TypeSwitch<Operation *, Combiner::Kind>(op)
+          .Case<arith::AddFOp, complex::AddOp>([](auto) { return Combiner::Sum; })
+          .Case<arith::MaximumFOp, arith::MaxNumFOp>([](auto) { return Combiner::Maximum; })
+          .Case<arith::MinimumFOp, arith::MinNumFOp>([](auto) { return Combiner::Minimum; })
+          .Default(Combiner::Other);
   if (kind == Combiner::Other)
     return {};
   Value term = op->getOperand(op->getOperand(0) == accumulators[result] ? 1 : 0);

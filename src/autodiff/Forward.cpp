@@ -79,7 +79,8 @@ private:
 
   /// The rule is linear in its cotangents, so its own reverse derivative is the forward one.
   void transposeRule(CustomGradientOp op) {
-    SmallVector<Value> results = llvm::filter_to_vector(ValueRange(op.getResults()), isDifferentiable);
+    SmallVector<Value> results =
+        llvm::filter_to_vector(ValueRange(op.getResults()), isDifferentiable);
     auto zeros = llvm::map_to_vector(results, [&](Value result) { return zerosLike(b, result); });
     SmallVector<Value> seeds;
     for (Value input : llvm::make_filter_range(op.getInputs(), isDifferentiable))

@@ -15,7 +15,8 @@ void transposeGather(GatherOp op, Cotangents &c) {
   SmallVector<Value> clamped;
   for (auto [indices, axis] : llvm::zip_equal(op.getIndices(), op.getAxes())) {
     Value last = b.index(b.subtractSizes(b.size(source, axis), b.getIndexAttr(1)));
-    clamped.push_back(b.elementwise(indices, [&](ValueRange i) { return b.clampIndex(i[0], last); }));
+    clamped.push_back(
+        b.elementwise(indices, [&](ValueRange i) { return b.clampIndex(i[0], last); }));
   }
   bool canRepeat = rankOf(clamped[0]) > 0;
   Value sum = canRepeat ? c.borrowForLongSum(source) : c.borrow(source);
@@ -30,11 +31,13 @@ Value gatherInRange(Builder &b, Value source, ValueRange indices, ArrayRef<int64
   SmallVector<AffineMap> maps(inputs.size(),
                               b.projection(rank, llvm::to_vector(llvm::seq(rankOf(indices[0])))));
   maps[0] = b.getMultiDimIdentityMap(rank);
-  auto limits = llvm::map_to_vector(axes, [&](int64_t axis) { return b.index(b.size(source, axis)); });
+  auto limits =
+      llvm::map_to_vector(axes, [&](int64_t axis) { return b.index(b.size(source, axis)); });
   return b.map(b.sizes(inputs[0]), inputs, maps, [&](ValueRange elements) {
     Value element = elements[0];
     for (auto [index, limit] : llvm::zip_equal(elements.drop_front(), limits))
-      element = where(arith::CmpIOp::create(b, arith::CmpIPredicate::ult, index, limit), {b, element});
+      element =
+          where(arith::CmpIOp::create(b, arith::CmpIPredicate::ult, index, limit), {b, element});
     return SmallVector<Value>{element};
   })[0];
 }

@@ -176,8 +176,8 @@ private:
     Value x = m.product(m.adjoint(vectors), m.product(m.hermitian(dA, isLower()), vectors));
     t.set(values, m.realDiagonal(x));
     t.set(vectors, m.product(vectors, m.map(x, values, [&](Elements e) {
-                     return e[0] * promote(inverseUnless(m.isIn(Part::Diagonal), e[2] - e[1]), element);
-                   })));
+      return e[0] * promote(inverseUnless(m.isIn(Part::Diagonal), e[2] - e[1]), element);
+    })));
   }
 
   /// The thin U and V', which the op itself may not have computed.
@@ -195,7 +195,9 @@ private:
   /// `x` is its part along these.
   Value singularVectorTangent(Value vectors, Value image, Value x, bool takesPhase) {
     Value values = op.getResult(0);
-    auto inverse = [&](Number s) { return promote(inverseUnless(equal(s, s.constant(0)), s), element); };
+    auto inverse = [&](Number s) {
+      return promote(inverseUnless(equal(s, s.constant(0)), s), element);
+    };
     Value mixing = m.map({x, m.adjoint(x)}, values, [&](Elements e) {
       Value isDiagonal = m.isIn(Part::Diagonal);
       Number gap = inverseUnless(isDiagonal, e[3] * e[3] - e[2] * e[2]);

@@ -44,9 +44,9 @@ void transposeMatmul(Operation *op, Value dy, Cotangents &c) {
     auto permutation = llvm::to_vector(llvm::seq(rankOf(other)));
     std::swap(sizes.end()[-1], sizes.end()[-2]);
     std::swap(permutation.end()[-1], permutation.end()[-2]);
-    Value flipped = linalg::TransposeOp::create(b, other, b.empty(sizes, elementOf(other)),
-                                                permutation)
-                        ->getResult(0);
+    Value flipped =
+        linalg::TransposeOp::create(b, other, b.empty(sizes, elementOf(other)), permutation)
+            ->getResult(0);
     Value start = c.borrow(linear);
     start = start ? convert(b, start, elementOf(linear)) : zerosLike(b, linear);
     c.add(linear, matmulLike(b, op, side ? flipped : dy, side ? dy : flipped, start));
@@ -98,8 +98,8 @@ private:
     }
     Value term = kernel.copyOf(combiner.term), tangent = scalars.of(term);
     // Slopes such as exp's read the stored result rather than compute it again.
-    if (combiner.kind == Combiner::Replace && llvm::is_contained(kernel.copiedOps(),
-                                                                 term.getDefiningOp()))
+    if (combiner.kind == Combiner::Replace &&
+        llvm::is_contained(kernel.copiedOps(), term.getDefiningOp()))
       term.replaceAllUsesWith(kernel.read(result, output));
     return tangent;
   }
@@ -236,8 +236,9 @@ private:
     if (!term)
       return;
     AffineMap loops = kernel.loopsOf(kernel.copyOf(extract));
-    scatter(extract.getTensor(), kernel.finishSum(term, loops), loops,
-            [&](Kernel &indexer, int64_t dim) { return indexer.copyOf(extract.getIndices()[dim]); });
+    scatter(
+        extract.getTensor(), kernel.finishSum(term, loops), loops,
+        [&](Kernel &indexer, int64_t dim) { return indexer.copyOf(extract.getIndices()[dim]); });
   }
 
   /// Adds `updates`, a tensor over `loops`, at the indices that the op read.

@@ -36,9 +36,8 @@ void addMatrixRules(RuleTable &table) {
   table.linearization<CholeskyOp>(linearizeCholesky);
   table.linearization<TriangularSolveOp>(linearizeSolve);
   // The transform's matrix is symmetric.
-  table.transposition<FftOp>([](FftOp op, Cotangents &c) {
-    c.add(op.getInput(), cloneWith(c.b, op, {{0, c.take(op)}}));
-  });
+  table.transposition<FftOp>(
+      [](FftOp op, Cotangents &c) { c.add(op.getInput(), cloneWith(c.b, op, {{0, c.take(op)}})); });
   table.transposition<TriangularSolveOp>(transposeSolve);
 }
 

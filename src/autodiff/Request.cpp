@@ -11,7 +11,8 @@ static LogicalResult checkRequest(func::FuncOp entry, ArrayRef<unsigned> argumen
     if (position >= entry.getNumArguments())
       return emitError(entry.getLoc())
              << "no gradient for argument " << position << ": @" << entry.getName() << " takes "
-             << entry.getNumArguments() << (entry.getNumArguments() == 1 ? " argument" : " arguments");
+             << entry.getNumArguments()
+             << (entry.getNumArguments() == 1 ? " argument" : " arguments");
     if (Value argument = entry.getArgument(position); !isDifferentiable(argument))
       return emitError(entry.getLoc())
              << "no gradient for argument " << position << " of @" << entry.getName()
@@ -61,8 +62,8 @@ LogicalResult requestGradients(func::FuncOp entry, ArrayRef<unsigned> arguments)
   llvm::append_range(types, ValueRange(primals.getArrayRef()).getTypes());
 
   Builder b(entry.getLoc(), exit);
-  auto request = DifferentiateOp::create(b, types, primals.getArrayRef(), ValueRange(),
-                                         outputCount);
+  auto request =
+      DifferentiateOp::create(b, types, primals.getArrayRef(), ValueRange(), outputCount);
   Block *body = b.createBlock(&request.getBody());
   body->getOperations().splice(body->end(), block.getOperations(), block.begin(),
                                request->getIterator());

@@ -77,9 +77,10 @@ void linearizeQuotient(Operation *op, Tangents &t) {
 }
 
 void addArithmetic(RuleTable &table) {
-  table.linearization<arith::NegFOp, arith::ExtFOp, arith::TruncFOp, arith::SelectOp,
-                      complex::NegOp, complex::ConjOp, complex::ReOp, complex::ImOp,
-                      complex::CreateOp>(applyToTangents);
+  table
+      .linearization<arith::NegFOp, arith::ExtFOp, arith::TruncFOp, arith::SelectOp, complex::NegOp,
+                     complex::ConjOp, complex::ReOp, complex::ImOp, complex::CreateOp>(
+          applyToTangents);
   table.linearization<arith::DivFOp, complex::DivOp>(linearizeQuotient);
   table.linearization<math::FPowIOp, complex::PowiOp>(linearizeIntegerPower);
   table.linearization<math::FmaOp>([](math::FmaOp op, Tangents &t) {
@@ -180,7 +181,8 @@ void transposed(RuleTable &table, N (*rule)(Operation *op, unsigned position, N 
     N dy{c.b, c.take(op->getResult(0))};
     for (OpOperand &operand : op->getOpOperands())
       if (c.isLinear(operand.get()))
-        c.add(operand.get(), underMasks(dy, [&](N x) { return rule(op, operand.getOperandNumber(), x); }));
+        c.add(operand.get(),
+              underMasks(dy, [&](N x) { return rule(op, operand.getOperandNumber(), x); }));
   };
   (table.transpositions.try_emplace(TypeID::get<Ops>(), transposition), ...);
 }

@@ -15,7 +15,8 @@ Value gather(Builder &b, Value source, ValueRange indices, ArrayRef<int64_t> axe
 static Value scatter(Builder &b, Value target, ValueRange indices, ArrayRef<int64_t> axes,
                      Value updates, ElementFn combine) {
   Type type = elementOf(target);
-  auto op = ScatterOp::create(b, target.getType(), target, indices, convert(b, updates, type), axes);
+  auto op =
+      ScatterOp::create(b, target.getType(), target, indices, convert(b, updates, type), axes);
   buildRegion(b, op.getBody(), {type, type},
               [&](ValueRange pair) { return SmallVector<Value>{combine(pair)}; });
   return op.getResult(0);

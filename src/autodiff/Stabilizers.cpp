@@ -115,7 +115,8 @@ private:
     TensorChange result{scalars.lookup(combiner.term), {}};
     bool isScaledSum = combiner.kind == Combiner::Sum && result.change.is(Change::Scale) &&
                        uniformValueOf(op.getDpsInits()[0]) == 0.0;
-    if (result.change.kind == Change::Unknown || (combiner.kind != Combiner::Replace && !isScaledSum))
+    if (result.change.kind == Change::Unknown ||
+        (combiner.kind != Combiner::Replace && !isScaledSum))
       return false;
     for (AffineExpr loop : loops->getResults()) {
       std::optional<unsigned> dim = op.getIndexingMapsArray().back().getResultPosition(loop);

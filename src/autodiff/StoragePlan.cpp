@@ -47,7 +47,8 @@ double recomputingCostOf(Operation *op) {
   }
   if (isa<tensor::InsertOp, tensor::InsertSliceOp, GatherOp>(op))
     return elementCountOf(op->getResult(0));
-  if (isa<tensor::TensorDialect>(op->getDialect()) || isa<arith::ConstantOp, StopGradientOp>(op))
+  if (isa<tensor::TensorDialect>(op->getDialect()) ||
+      isa<arith::ConstantOp, StopGradientOp, BarrierOp>(op))
     return 0;
   if (isa<math::MathDialect, complex::ComplexDialect>(op->getDialect()))
     return kCostOfMathFunction;

@@ -113,15 +113,16 @@ Value spread(Builder &b, Value dy, size_t dim, int64_t dilation, Value amount) {
   gaps[dim] = dilation - 1;
   Sizes amounts = b.sizes(none);
   amounts[dim] = amount;
-  return tensor::PadOp::create(b, Type(), b.pad(dy, zero, none, none, gaps), amounts, amounts, zero);
+  return tensor::PadOp::create(b, Type(), b.pad(dy, zero, none, none, gaps), amounts, amounts,
+                               zero);
 }
 
 bool splitsIntoPhases(ConvOp op) {
   Slides slides = slidesOf(op);
   auto isUndilated = [](const Slide &s) { return s.inputDilation == 1 && s.windowDilation == 1; };
   // Phases would cost a depthwise convolution its vectors, which run across the groups.
-  bool isDepthwise = sizeOf(op.getKernel(), slides.size()) == 1 &&
-                     sizeOf(op.getKernel(), slides.size() + 1) != 1;
+  bool isDepthwise =
+      sizeOf(op.getKernel(), slides.size()) == 1 && sizeOf(op.getKernel(), slides.size() + 1) != 1;
   return !isDepthwise && tensorTypeOf(op.getKernel()).hasStaticShape() &&
          ShapedType::isStaticShape(tensorTypeOf(op.getInput()).getShape().drop_front()) &&
          llvm::all_of(slides, isUndilated) &&
@@ -299,8 +300,9 @@ void linearizeReduceWindow(ReduceWindowOp op, Tangents &t) {
   Combiner::Kind kind = combinerKindOf(op.getBody());
   if (kind != Combiner::Sum) {
     auto keeps = kind == Combiner::Maximum ? arith::CmpFPredicate::OGE : arith::CmpFPredicate::OLE;
-    t.set(result, selectInWindows(b, input, t.orZeros(input), op.getWindow(), slidesOf(op),
-                                  [&](ValueRange x) { return compare(keeps, {b, x[0]}, {b, x[1]}); }));
+    t.set(result,
+          selectInWindows(b, input, t.orZeros(input), op.getWindow(), slidesOf(op),
+                          [&](ValueRange x) { return compare(keeps, {b, x[0]}, {b, x[1]}); }));
     return;
   }
   Value sum;

@@ -22,7 +22,10 @@ class Function:
         """The text of a call, and the names of its results."""
         names = numbered(prefix, self.results)
         signature = f"({', '.join(self.arguments)}) -> ({', '.join(self.results)})"
-        return f"{', '.join(names)} = func.call @{self.name}({', '.join(operands)}) : {signature}", names
+        return (
+            f"{', '.join(names)} = func.call @{self.name}({', '.join(operands)}) : {signature}",
+            names,
+        )
 
 
 def numbered(prefix: str, types: list[str]) -> list[str]:

@@ -34,7 +34,9 @@ def check(text: str, rng, *, dynamic: bool = False, prepare=None, **options) -> 
         tuple(map(int, re.findall(r"(\d+)x", type_)))
         for type_ in re.findall(TENSOR, spell(arguments, dynamic=False))
     ]
-    arguments, results = (re.findall(TENSOR, spell(s, dynamic=dynamic)) for s in (arguments, results))
+    arguments, results = (
+        re.findall(TENSOR, spell(s, dynamic=dynamic)) for s in (arguments, results)
+    )
     f = Function(name, arguments, results, random_like(rng, arguments, shapes))
     if prepare:
         f = replace(f, point=prepare(*f.point))
@@ -61,11 +63,12 @@ def test_compiled_tapes(text, dynamic, rng):
     check(text, rng, dynamic=dynamic, target="cpu", order=1)
 
 
-def function_of(arguments: list[str], results: list[str], op: str) -> str:
-    """A function whose one op reads %x0, %x1, ..."""
+def function_of(arguments: list[str], results: list[str], op: str, first: str = "") -> str:
+    """A function whose one op reads %x0, %x1, ... and whatever `first` defines."""
     ys = ", ".join(numbered("y", results))
     return f"""
 func.func @f({declare(numbered("x", arguments), arguments)}) -> ({", ".join(results)}) {{
+  {first}
   {ys} = {op}
   return {ys} : {", ".join(results)}
 }}"""
@@ -74,15 +77,17 @@ func.func @f({declare(numbered("x", arguments), arguments)}) -> ({", ".join(resu
 def elementwise(inputs: list[str], output: str, body: str) -> str:
     """`body` computes %r from %a, %b and %c."""
     tensors = [f"tensor<8x{element}>" for element in inputs]
+    elements = declare(["%a", "%b", "%c"][: len(inputs)], inputs)
     return function_of(
         tensors,
         [f"tensor<8x{output}>"],
         f"""linalg.map ins({", ".join(numbered("x", inputs))} : {", ".join(tensors)})
-          outs(%out : tensor<8x{output}>) ({declare(["%a", "%b", "%c"][: len(inputs)], inputs)}, %o: {output}) {{
+          outs(%out : tensor<8x{output}>) ({elements}, %o: {output}) {{
             {body}
             linalg.yield %r : {output}
           }}""",
-    ).replace("{\n", f"{{\n  %out = tensor.empty() : tensor<8x{output}>\n", 1)
+        first=f"%out = tensor.empty() : tensor<8x{output}>",
+    )
 
 
 REAL_OPS = {
@@ -116,11 +121,25 @@ def scalar_cases():
     exponent = """%i = linalg.index 0 : index  %j = arith.index_cast %i : index to i32
                   %three = arith.constant 3 : i32  %n = arith.subi %j, %three : i32"""
     yield "math.fpowi", ["f64"], "f64", f"{exponent} %r = math.fpowi %a, %n : f64, i32"
-    yield "complex.powi", [COMPLEX], COMPLEX, f"{exponent} %r = complex.powi %a, %n : {COMPLEX}, i32"
+    yield (
+        "complex.powi",
+        [COMPLEX],
+        COMPLEX,
+        f"{exponent} %r = complex.powi %a, %n : {COMPLEX}, i32",
+    )
     for name, count, body in [
         ("math.sincos", 1, "%s, %t = math.sincos %a : f64  %r = math.fma %s, %t, %t : f64"),
-        ("math.clampf", 3, "%h = math.exp %c : f64  %d = arith.addf %b, %h : f64  %r = math.clampf %a to [%b, %d] : f64"),
-        ("arith.select", 3, "%t = arith.cmpf ogt, %a, %c : f64  %r = arith.select %t, %b, %a : f64"),
+        (
+            "math.clampf",
+            3,
+            "%h = math.exp %c : f64  %d = arith.addf %b, %h : f64  "
+            "%r = math.clampf %a to [%b, %d] : f64",
+        ),
+        (
+            "arith.select",
+            3,
+            "%t = arith.cmpf ogt, %a, %c : f64  %r = arith.select %t, %b, %a : f64",
+        ),
     ]:
         yield name, ["f64"] * count, "f64", body
 
@@ -173,7 +192,13 @@ def test_convolution(seed, dilated, dynamic, rng):
 @pytest.mark.parametrize("dilated", [False, True])
 @pytest.mark.parametrize(
     ("combiner", "start"),
-    [("addf", None), ("mulf", None), ("maximumf", None), ("maximumf", "0xFFF0000000000000"), ("minimumf", "0x7FF0000000000000")],
+    [
+        ("addf", None),
+        ("mulf", None),
+        ("maximumf", None),
+        ("maximumf", "0xFFF0000000000000"),
+        ("minimumf", "0x7FF0000000000000"),
+    ],
 )
 def test_window_reduction(combiner, start, dilated, dynamic, rng):
     window = [3, 2]
@@ -187,10 +212,10 @@ def test_window_reduction(combiner, start, dilated, dynamic, rng):
       ^bb0(%acc: f64, %e: f64):
         %r = arith.{combiner} %acc, %e : f64
         kina.yield %r : f64
-      }} {{window = {dense(window)}, {attributes}}} : (tensor<MxNxf64>), (tensor<f64>) -> {result}"""
-    text = function_of([tensor("M", "N"), tensor()], [result], op)
-    if start:
-        text = text.replace("{\n", f"{{\n  %start = arith.constant dense<{start}> : tensor<f64>\n", 1)
+      }} {{window = {dense(window)}, {attributes}}}
+      : (tensor<MxNxf64>), (tensor<f64>) -> {result}"""
+    constant = f"%start = arith.constant dense<{start or 0.0}> : tensor<f64>"
+    text = function_of([tensor("M", "N"), tensor()], [result], op, first=constant)
     check(text, rng, dynamic=dynamic)
 
 
@@ -205,7 +230,8 @@ def test_select_and_scatter(dynamic, rng):
       ^bb0(%old: f64, %e: f64):
         %r = arith.addf %old, %e : f64
         kina.yield %r : f64
-      }} {{window = {dense([3, 2])}, strides = {dense([2, 1])}, low = {dense([1, 0])}, high = {dense([1, 1])}}}
+      }} {{window = {dense([3, 2])}, strides = {dense([2, 1])},
+          low = {dense([1, 0])}, high = {dense([1, 1])}}}
       : ({", ".join(types)}) -> {types[0]}"""
     check(function_of(types, types[:1], op), rng, dynamic=dynamic)
 
@@ -236,7 +262,8 @@ def test_triangular_solve(flags, element, rng):
 
 def lapack(routine: str, options: str, arguments: list[str], results: list[str]) -> str:
     """A function that gives the routine's float results."""
-    op = f"""kina.lapack({", ".join(numbered("x", arguments))}) {{routine = "{routine}", options = "{options}"}}
+    op = f"""kina.lapack({", ".join(numbered("x", arguments))})
+      {{routine = "{routine}", options = "{options}"}}
       : ({", ".join(arguments)}) -> ({", ".join(results)})"""
     names = numbered("y", results)
     kept = [i for i, type_ in enumerate(results) if "i32" not in type_]
@@ -256,7 +283,9 @@ def test_lapack_cholesky(triangle, element, rng):
     check(text, rng, dynamic=triangle == "U", prepare=dominant_diagonal)
 
 
-matrix_shapes = pytest.mark.parametrize(("shape", "dynamic"), [("NN", 0), ("MN", 0), ("NM", 0), ("MN", 1), ("NM", 1)])
+matrix_shapes = pytest.mark.parametrize(
+    ("shape", "dynamic"), [("NN", 0), ("MN", 0), ("NM", 0), ("MN", 1), ("NM", 1)]
+)
 
 
 @real_and_complex

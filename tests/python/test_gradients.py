@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import ROOT, assert_close, kina, run_jax
+from harness import ROOT, assert_close, kina, run_jax, run_text
 from jax import lax
 from jax.scipy import special
 
@@ -16,13 +16,19 @@ from workloads import WORKLOADS
 
 def gradients(function, *arguments, target):
     flag = "--grad=" + ",".join(map(str, range(len(arguments))))
-    results = run_jax(function, *arguments, extra_results=len(arguments), target=target, flags=[flag])
+    results = run_jax(
+        function, *arguments, extra_results=len(arguments), target=target, flags=[flag]
+    )
     return results[-len(arguments) :]
 
 
 def jax_gradients(function, *arguments):
     def total(*xs):
-        return sum(y.sum().real for y in jax.tree.leaves(function(*xs)) if jnp.issubdtype(y.dtype, jnp.inexact))
+        return sum(
+            y.sum().real
+            for y in jax.tree.leaves(function(*xs))
+            if jnp.issubdtype(y.dtype, jnp.inexact)
+        )
 
     return jax.jit(jax.grad(total, argnums=range(len(arguments))))(*arguments)
 
@@ -72,7 +78,9 @@ def test_reduced_ties_share(target):
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_pooling_chooses_the_first(dilation, target):
     def pool(x):
-        return lax.reduce_window(x, -jnp.inf, lax.max, (2,), (3,), "VALID", window_dilation=(dilation,))
+        return lax.reduce_window(
+            x, -jnp.inf, lax.max, (2,), (3,), "VALID", window_dilation=(dilation,)
+        )
 
     (dx,) = gradients(pool, floats(7, 7, 7, 1, 1, 1), target=target)
     assert_close(dx, floats(1, 0, 0, 1, 0, 0))
@@ -82,7 +90,9 @@ def test_where_sends_nothing_to_the_other_side(target):
     def function(x, y, scale):
         return jnp.where(x > 0, x, y) * scale
 
-    dx, dy, _ = gradients(function, floats(1, -1), floats(np.nan, 2), floats(np.inf, np.inf), target=target)
+    dx, dy, _ = gradients(
+        function, floats(1, -1), floats(np.nan, 2), floats(np.inf, np.inf), target=target
+    )
     assert_close(dx, floats(np.inf, 0))
     assert_close(dy, floats(0, np.inf))
 
@@ -99,6 +109,19 @@ def test_logistic_has_a_slope_where_exp_overflows(function, target):
     slope = s * (1 - s) if function is jax.nn.sigmoid else s + x * s * (1 - s)
     (dx,) = gradients(function, x, target=target)
     assert_close(dx, slope.astype(np.float32), atol=1e-7)
+
+
+def test_kinks_and_overflow_in_the_language(target):
+    source = """fn(x: tensor<F32, [3]>, y: tensor<F32, [3]>, z: F32) {
+      (relu(x), 1 / (1 + exp(-y)) + sigmoid(y), 1 / (1 + exp(-z)))
+    }"""
+    inputs = [floats(-1, 0, 1), floats(-100, 0, 100), np.float32(-100)]
+    *_, dx, dy, dz = run_text(
+        source, inputs, 6, suffix=".kina", target=target, flags=["--grad=0-2"]
+    )
+    assert_close(dx, floats(0, 0, 1))
+    assert_close(dy, floats(0, 0.5, 0), atol=1e-30)
+    assert_close(dz, np.float32(0), atol=1e-30)
 
 
 def test_the_export_drops_stop_gradient(target):
@@ -137,7 +160,9 @@ def test_a_maximum_that_does_not_cancel(target):
 
 
 def test_product_with_zeros(target):
-    assert_gradients_match(lambda x: x.prod(1), floats([2, 0, 3], [0, 0, 5], [1, 2, 3]), target=target)
+    assert_gradients_match(
+        lambda x: x.prod(1), floats([2, 0, 3], [0, 0, 5], [1, 2, 3]), target=target
+    )
 
 
 def test_special_points(target):
@@ -152,7 +177,9 @@ def test_special_functions(target):
     def function(x, y):
         return special.erfinv(x), special.digamma(y), special.gammaln(y), special.erfc(x)
 
-    assert_gradients_match(function, floats(0, 0.3, -0.9), floats(0.2, 1, 7), target=target, rtol=1e-4)
+    assert_gradients_match(
+        function, floats(0, 0.3, -0.9), floats(0.2, 1, 7), target=target, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
@@ -165,14 +192,18 @@ def test_half_precision_sums_accumulate_in_f32(dtype, target):
         return ones + bias, ones @ weight, table[np.zeros(count, np.int32)], looped
 
     arguments = [np.ones(shape, dtype) for shape in [2, (2, 3), 1, 2]]
-    for got, argument in zip(gradients(function, *arguments, target=target), arguments, strict=True):
+    for got, argument in zip(
+        gradients(function, *arguments, target=target), arguments, strict=True
+    ):
         assert_close(got, np.full_like(argument, count), rtol=0)
 
 
 def spectral(x):
     values, vectors = jnp.linalg.eigh(x)
     u, s, vt = jnp.linalg.svd(x[:, :3], full_matrices=False)
-    return jnp.sin(((vectors * jnp.exp(values)) @ vectors.conj().T).real), jnp.abs((u * s**2) @ vt + 1)
+    return jnp.sin(((vectors * jnp.exp(values)) @ vectors.conj().T).real), jnp.abs(
+        (u * s**2) @ vt + 1
+    )
 
 
 def factorised(x):
@@ -215,10 +246,14 @@ def test_everyday_programs(function, dtype, target):
 
 def test_grouped_convolution(target):
     def function(x, kernel):
-        y = lax.conv_general_dilated(x, kernel, (2, 1), [(1, 2), (0, 1)], (1, 2), (2, 1), feature_group_count=2)
+        y = lax.conv_general_dilated(
+            x, kernel, (2, 1), [(1, 2), (0, 1)], (1, 2), (2, 1), feature_group_count=2
+        )
         return jnp.sin(y)
 
-    assert_gradients_match(function, normal(2, 4, 7, 5), normal(6, 2, 3, 2), target=target, rtol=1e-4)
+    assert_gradients_match(
+        function, normal(2, 4, 7, 5), normal(6, 2, 3, 2), target=target, rtol=1e-4
+    )
 
 
 def test_while_loop(target):
