@@ -1,5 +1,6 @@
 """Checks the first and second derivatives of a core IR function, in both modes."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +35,10 @@ def numbered(prefix: str, types: list[str]) -> list[str]:
 
 def declare(names: list[str], types: list[str]) -> str:
     return ", ".join(f"{name}: {type_}" for name, type_ in zip(names, types, strict=True))
+
+
+def shape_of(static_type: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"(\d+)x", static_type)))
 
 
 def random_like(rng, types: list[str], shapes) -> list[np.ndarray]:
@@ -90,7 +95,10 @@ def pair(cotangents, tangents) -> float:
 def check_derivatives(text: str, f: Function, rng, *, target: str = "ref", order: int = 2) -> None:
     """Forward mode must match central differences, and reverse mode must be its transpose. With
     `order` 2, the same must hold of both derivatives."""
-    f = replace(f, result_shapes=[y.shape for y in evaluate(text, [f], "ref")[0]])
+    if any("?" in type_ for type_ in f.results):
+        f = replace(f, result_shapes=[y.shape for y in evaluate(text, [f], "ref")[0]])
+    else:
+        f = replace(f, result_shapes=[shape_of(type_) for type_ in f.results])
     calls, checked = [], [f]
     for _ in range(order):
         functions, checked = checked, []

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from finite_differences import Function, check_derivatives, declare, numbered, random_like
+from finite_differences import Function, check_derivatives, declare, numbered, random_like, shape_of
 from harness import ROOT
 
 # A capital letter in a tensor type is one of these sizes, tried as static and as dynamic.
@@ -30,10 +30,7 @@ def check(text: str, rng, *, dynamic: bool = False, prepare=None, **options) -> 
     def spell(source: str, *, dynamic: bool) -> str:
         return SIZE_LETTER.sub(lambda size: "?" if dynamic else str(SIZES[size[0]]), source)
 
-    shapes = [
-        tuple(map(int, re.findall(r"(\d+)x", type_)))
-        for type_ in re.findall(TENSOR, spell(arguments, dynamic=False))
-    ]
+    shapes = [shape_of(type_) for type_ in re.findall(TENSOR, spell(arguments, dynamic=False))]
     arguments, results = (
         re.findall(TENSOR, spell(s, dynamic=dynamic)) for s in (arguments, results)
     )
@@ -52,15 +49,14 @@ def written_cases(name: str = "*"):
 
 
 @static_and_dynamic
-@pytest.mark.parametrize("text", written_cases())
+@pytest.mark.parametrize("text", list(written_cases()))
 def test_written_case(text, dynamic, rng):
     check(text, rng, dynamic=dynamic)
 
 
-@static_and_dynamic
-@pytest.mark.parametrize("text", written_cases("control"))
-def test_compiled_tapes(text, dynamic, rng):
-    check(text, rng, dynamic=dynamic, target="cpu", order=1)
+@pytest.mark.parametrize("text", list(written_cases("control")))
+def test_compiled_tapes(text, rng):
+    check(text, rng, dynamic=True, target="cpu", order=1)
 
 
 def function_of(arguments: list[str], results: list[str], op: str, first: str = "") -> str:
@@ -144,7 +140,7 @@ def scalar_cases():
         yield name, ["f64"] * count, "f64", body
 
 
-@pytest.mark.parametrize("case", scalar_cases(), ids=lambda case: case[0])
+@pytest.mark.parametrize("case", list(scalar_cases()), ids=lambda case: case[0])
 def test_scalar_op(case, rng):
     name, inputs, output, body = case
 

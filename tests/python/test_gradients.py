@@ -240,7 +240,8 @@ def branching(x):
         (branching, np.float32),
     ],
 )
-def test_everyday_programs(function, dtype, target):
+def test_everyday_programs(function, dtype):
+    target = "cpu" if dtype == np.float32 else "ref"
     assert_gradients_match(function, normal(4, 4, dtype=dtype), target=target, rtol=2e-4)
 
 

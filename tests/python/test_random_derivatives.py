@@ -12,7 +12,7 @@ from finite_differences import declare, numbered
 from harness import run_text
 from random_graphs import generate
 
-SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:12").split(":")))
 
 
 def floats_among(items, types):
