@@ -209,12 +209,6 @@ void markOnce(Builder &b, ModuleOp module, Block &lets) {
       }
     });
   }
-  // The initialiser takes no loop or branch with IO in it. To keep its order, the rest stays too.
-  auto isNested = [&](Operation *op) {
-    return isIo(op) && op->getBlock() != &lets ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  if (lets.walk(isNested).wasInterrupted())
-    return;
   lets.walk([&](Operation *op) {
     if (isIo(op))
       op->setAttr("once", b.getUnitAttr());

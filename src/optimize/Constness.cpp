@@ -37,6 +37,15 @@ bool isSafeToRunEarly(Operation *op) {
          isMemoryEffectFree(op) && hasStaticSizes(op) && !mayDependOnItsPlace(op);
 }
 
+/// Whether all of the op's effects are calls that were asked to run once.
+static bool runsOnlyOnce(Operation *op) {
+  return !op->walk([](Operation *inner) {
+              auto call = dyn_cast<CallRuntimeOp>(inner);
+              return WalkResult(success(
+                  call ? call.getOnce() : inner->getNumRegions() || isMemoryEffectFree(inner)));
+            }).wasInterrupted();
+}
+
 Constness::Constness(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments())
     if (function.getArgAttr(argument.getArgNumber(), kConstantAttr))
@@ -46,10 +55,8 @@ Constness::Constness(func::FuncOp function) {
 
 void Constness::visit(Block &block, bool isAlwaysRun) {
   for (Operation &op : block.without_terminator()) {
-    auto call = dyn_cast<CallRuntimeOp>(op);
-    bool canMove =
-        (call && call.getOnce()) ||
-        (isAlwaysRun ? isMemoryEffectFree(&op) && hasStaticSizes(&op) : isSafeToRunEarly(&op));
+
+    bool canMove = isAlwaysRun ? runsOnlyOnce(&op) && hasStaticSizes(&op) : isSafeToRunEarly(&op);
     if (canMove && llvm::all_of(inputsOf(&op), [&](Value value) { return isConstant(value); })) {
       constants.insert_range(op.getResults());
       constantOps.insert(&op);

@@ -32,7 +32,7 @@ public:
       return WalkResult::advance();
     });
     chooseValues();
-    if (!kept.empty() || llvm::any_of(constantOps, llvm::IsaPred<CallRuntimeOp>))
+    if (!kept.empty() || !llvm::all_of(constantOps, isMemoryEffectFree))
       buildInitializer();
   }
 
@@ -58,7 +58,7 @@ private:
 
   bool isWorthKeeping(Value value) const {
     Operation *op = value.getDefiningOp();
-    if (isa<CallRuntimeOp>(op))
+    if (!isMemoryEffectFree(op))
       return true;
     if (!hasVariableArgument || isa<tensor::FromElementsOp>(op))
       return false;

@@ -4,7 +4,7 @@ namespace kina {
 
 int64_t packArena(SmallVector<Tenancy> tenancies) {
   // Largest first, each at the lowest offset that is free for all of its life.
-  llvm::stable_sort(tenancies, [](const Tenancy &left, const Tenancy &right) {
+  llvm::sort(tenancies, [](const Tenancy &left, const Tenancy &right) {
     return left.buffer->bytes > right.buffer->bytes;
   });
   auto endOf = [](const Buffer *buffer) {
@@ -31,7 +31,7 @@ int64_t packArena(SmallVector<Tenancy> tenancies) {
 }
 
 int64_t shareSlots(SmallVector<Tenancy> tenancies) {
-  llvm::stable_sort(tenancies, [](const Tenancy &left, const Tenancy &right) {
+  llvm::sort(tenancies, [](const Tenancy &left, const Tenancy &right) {
     return left.span.first < right.span.first;
   });
   SmallVector<Position> busyUntil;

@@ -18,6 +18,14 @@ struct Member {
   Access access;
 };
 
+/// Tells where a contraction's sums matter.
+struct Mask {
+  /// A scalar in the body of the one generic that the stage stores.
+  Value condition;
+  /// The condition's value where the sum is used.
+  bool keepsWhen;
+};
+
 /// One loop nest. At each point of its domain it finishes its reduction, if it has one, and then
 /// stores values that depend on nothing of this stage but that point.
 struct Stage {
@@ -47,6 +55,7 @@ struct Stage {
   int64_t vectorLoop = -1;
   /// Whether a BlockedMap reads along `blockDim` rather than along `vectorDim`.
   bool isTransposing = false;
+  std::optional<Mask> mask;
   /// Estimated scalar ops for each point of the domain, and for each step of the reduction.
   int64_t pointCost = 0;
   int64_t stepCost = 0;

@@ -29,7 +29,7 @@ static StringRef nameOf(const Stage &stage) {
   case Stage::Kind::RowReduction:
     return "reduce-rows";
   case Stage::Kind::Contraction:
-    return "contract";
+    return stage.mask ? "contract-masked" : "contract";
   }
   llvm_unreachable("unknown kind of stage");
 }

@@ -7,6 +7,7 @@
 #include "plan/Schedule.h"
 
 #include "plan/Fusion.h"
+#include "plan/Masks.h"
 #include "plan/RowPrograms.h"
 #include "plan/Stages.h"
 
@@ -291,6 +292,7 @@ std::vector<Step> schedule(func::FuncOp function, int64_t cacheBytes, DenseSet<V
         if (!leavesKernel && fitsRowScratch(*kernel, member))
           rowLocals.insert(member.value);
       }
+      stage.mask = findMask(stage, state.fused);
     }
   }
   return steps;

@@ -95,7 +95,7 @@ static SmallVector<DenseSet<const llvm::GlobalValue *>> shareKernels(const Libra
     bySize.emplace_back(kernel->getInstructionCount(), kernel);
     kernelTotal += bySize.back().first;
   }
-  llvm::stable_sort(bySize, [](auto left, auto right) { return left.first > right.first; });
+  llvm::sort(bySize, [](auto left, auto right) { return left.first > right.first; });
   size_t count =
       std::clamp<size_t>(std::min(kernelTotal / kFewestInstructionsPerThread, bySize.size()), 1,
                          std::max(library.options.compileThreads, 1U));

@@ -1,7 +1,10 @@
 // A task keeps a block of the packed operand's panels in the second-level cache, and streams tiles
 // of the other operand's rows past it. Each row has its own address, so several row loops, and the
 // windows of a convolution, need no copy. Sums go to scratch memory, from where a plain vector loop
-// applies the epilogue: the tile stays small whatever is fused, and edges need no masks.
+// applies the epilogue: the tile stays small whatever is fused, and edges need no special case.
+//
+// Under a mask, as in causal attention, hidden tiles and trailing zeros are skipped, with the same
+// results for every input.
 
 #include "codegen/cpu/KernelScope.h"
 #include "core/Contraction.h"
@@ -21,6 +24,9 @@ constexpr int64_t kTypicalSize = 512;
 
 /// Keeps a tile's sums in the first-level cache until its epilogue.
 constexpr int64_t kMostColumns = 256;
+
+/// With fewer steps than this, testing a mask costs about what it saves.
+constexpr int64_t kShallowestMaskedTile = 16;
 
 struct Blocking {
   RegisterTile tile;
@@ -168,10 +174,12 @@ private:
             b.add(b.multiply(rowBlock, b.size(blocking.tilesPerTask)), tile), pass, passCount);
         forEachTileHeight(height, [&](int64_t tileRows) {
           std::vector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
+          usedDepth = followsMask() ? findUsedDepth(rowPoints) : nullptr;
           b.repeat(panelCount, [&](Reg panel) {
             Index column = Index::of(panel) * columns;
             loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column);
-            emitTile(rowPoints, pass, tileSums.plus(b, column), ahead);
+            b.branch(isTileNeeded(rowPoints),
+                     [&] { emitTile(rowPoints, pass, tileSums.plus(b, column), ahead); });
           });
         });
         b.branch(b.CreateICmpEQ(b.add(pass, b.size(1)), passCount),
@@ -213,21 +221,109 @@ private:
       loops[loop] = index;
   }
 
+  /// False where the mask hides every sum of the tile at the current panel.
+  Reg isTileNeeded(ArrayRef<Indices> rowPoints) {
+    int64_t columns = blocking.tile.columns;
+    if (!stage.mask || estimate(contraction.reductionLoops) < kShallowestMaskedTile ||
+        estimate(columnLoop) < columns)
+      return b.getTrue();
+    // The last panel may reach past the mask, so the test moves back to end with it.
+    Index first = loops[columnLoop];
+    Reg lastStart = b.CreateSub(sizes[columnLoop], b.size(columns));
+    Variable isNeeded = b.variableHolding(b.getTrue());
+    b.branch(b.CreateIsNotNeg(lastStart), [&] {
+      loops[columnLoop] = Index::of(b.minimum(first.value(b, 1), lastStart)).consecutive(columns);
+      const Member &store = stage.stores[0];
+      auto select = store.value.getDefiningOp<linalg::GenericOp>();
+      Reg kept = b.splat(b.getFalse(), columns);
+      for (const Indices &row : rowPoints) {
+        setRow(row);
+        Indices indices = indicesAt(store.access, currentPoint()), selectLoops(indices.size());
+        for (auto [loop, index] : llvm::zip_equal(resultLoops(select), indices))
+          selectLoops[loop] = index;
+        Reg condition = ElementEmitter(scope, columns)
+                            .bodyValues(select, stage.mask->condition, selectLoops)[0];
+        kept = b.CreateOr(
+            b.splat(stage.mask->keepsWhen ? condition : b.CreateNot(condition), columns), kept);
+      }
+      b.set(isNeeded, b.CreateOrReduce(kept));
+    });
+    loops[columnLoop] = first;
+    return b.get(isNeeded);
+  }
+
+  /// Whether the rows come from a masked stage of this kernel, and so may well end in zeros.
+  bool followsMask() const {
+    return scope.firstRow && element.isF32() && contraction.reductionLoops.size() == 1 &&
+           std::any_of(scope.kernel.stages.begin(), &stage,
+                       [](const Stage &earlier) { return earlier.mask; });
+  }
+
+  /// A length beyond which all the tile's rows are zero.
+  Reg findUsedDepth(ArrayRef<Indices> rowPoints) {
+    int64_t loop = contraction.reductionLoops[0];
+    Variable depth = b.variableHolding(b.size(0));
+    forEachVector(
+        b, sizes[loop], 2 * b.target.lanes(4), {}, [&](const Index &first, int64_t lanes) {
+          loops[loop] = first.consecutive(lanes);
+          llvm::Type *words = b.registerType(IntegerType::get(element.getContext(), 32), lanes);
+          Reg bits = llvm::Constant::getNullValue(words);
+          for (const Indices &row : rowPoints) {
+            setRow(row);
+            bits = b.CreateOr(b.CreateBitCast(factor(0, lanes), words), bits);
+          }
+          Reg isUsed =
+              b.CreateIsNotNull(b.CreateBitCast(b.CreateShl(bits, 1), b.getIntNTy(32 * lanes)));
+          Reg end = first.plus(b, lanes).value(b, 1);
+          b.set(depth, b.CreateSelect(isUsed, end, b.get(depth)));
+        });
+    return b.get(depth);
+  }
+
+  /// What the steps past the used depth add to every row: zero, or NaN where the panel is not
+  /// finite.
+  SmallVector<Reg> sumSkippedSteps(const Index &firstColumn, int64_t vectors, int64_t lanes) {
+    Reg zero = llvm::Constant::getNullValue(b.registerType(element, lanes));
+    if (!usedDepth)
+      return SmallVector<Reg>(vectors, zero);
+    int64_t loop = contraction.reductionLoops[0];
+    llvm::Type *words = zero->getType()->getWithNewType(b.getInt32Ty());
+    SmallVector<Variable> merged;
+    for (int64_t vector = 0; vector < vectors; ++vector)
+      merged.push_back(b.variableHolding(llvm::Constant::getNullValue(words)));
+    forEachUnrolled(b, b.CreateSub(sizes[loop], usedDepth), kUnroll, {}, [&](const Index &step) {
+      loops[loop] = step.plus(b, Index::of(usedDepth));
+      for (auto [vector, bits] : llvm::enumerate(merged)) {
+        loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
+        Reg product = b.CreateBitCast(b.CreateFMul(factor(1, lanes), zero), words);
+        b.set(bits, b.CreateOr(b.get(bits), product));
+      }
+    });
+    return llvm::map_to_vector(merged, [&](Variable bits) {
+      return b.CreateFAdd(b.CreateBitCast(b.get(bits), zero->getType()), zero);
+    });
+  }
+
+  Reg factor(unsigned side, int64_t lanes) {
+    llvm::SaveAndRestore inOrder(scope.keepsLoadOrder, true);
+    return b.splat(
+        ElementEmitter(scope, lanes).bodyValues(generic, contraction.factors[side], loops)[0],
+        lanes);
+  }
+
+  Indices currentPoint() {
+    return llvm::map_to_vector<4>(resultLoops(generic), [&](int64_t loop) { return loops[loop]; });
+  }
+
   void emitTile(ArrayRef<Indices> rowPoints, Reg pass, const Index &firstSum, const Index &ahead) {
     // One accumulator for each register: LLVM would round a wider vector up to a power of two.
     int64_t lanes = b.target.lanes(elementBytes(element)), vectors = blocking.tile.columns / lanes;
-    Reg zero = llvm::Constant::getNullValue(b.registerType(element, lanes));
+    Index firstColumn = loops[columnLoop];
+    SmallVector<Reg> starts = sumSkippedSteps(firstColumn, vectors, lanes);
     SmallVector<Variable> accumulators;
     for (size_t i = 0; i < rowPoints.size() * vectors; ++i)
-      accumulators.push_back(b.variableHolding(zero));
+      accumulators.push_back(b.variableHolding(starts[i % vectors]));
 
-    Index firstColumn = loops[columnLoop];
-    auto factor = [&](unsigned side) {
-      llvm::SaveAndRestore inOrder(scope.keepsLoadOrder, true);
-      return b.splat(
-          ElementEmitter(scope, lanes).bodyValues(generic, contraction.factors[side], loops)[0],
-          lanes);
-    };
     int64_t step = 0;
     forEachStep(contraction.reductionLoops, pass, [&] {
       loops[columnLoop] = firstColumn;
@@ -236,12 +332,12 @@ private:
       SmallVector<Reg> packed;
       for (int64_t vector = 0; vector < vectors; ++vector) {
         loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
-        packed.push_back(factor(1));
+        packed.push_back(factor(1, lanes));
       }
       Variable *accumulator = accumulators.begin();
       for (const Indices &point : rowPoints) {
         setRow(point);
-        Reg scalar = factor(0);
+        Reg scalar = factor(0, lanes);
         for (Reg vector : packed) {
           b.set(*accumulator, accumulate(b.get(*accumulator), scalar, vector));
           ++accumulator;
@@ -310,11 +406,11 @@ private:
   void forEachStep(ArrayRef<int64_t> rest, Reg pass, function_ref<void()> body) {
     if (rest.empty())
       return body();
-    int64_t loop = rest.front(), factor = rest.size() == 1 ? kUnroll : 1;
+    int64_t loop = rest.front(), copies = rest.size() == 1 ? kUnroll : 1;
     Chunk chunk;
     if (blocking.depthPerPass && loop == contraction.reductionLoops.front())
-      chunk = {pass, blocking.depthPerPass / factor};
-    forEachUnrolled(b, sizes[loop], factor, chunk, [&](const Index &index) {
+      chunk = {pass, blocking.depthPerPass / copies};
+    forEachUnrolled(b, usedDepth ? usedDepth : sizes[loop], copies, chunk, [&](const Index &index) {
       loops[loop] = index;
       forEachStep(rest.drop_front(), pass, body);
     });
@@ -359,8 +455,7 @@ private:
   }
 
   void finishVector(Reg sum, int64_t lanes) {
-    auto point =
-        llvm::map_to_vector<4>(resultLoops(generic), [&](int64_t loop) { return loops[loop]; });
+    Indices point = currentPoint();
     ElementEmitter elements(scope, lanes, &stage);
     Reg start = elements.element(generic.getOutputs()[0], point);
     auto *known = dyn_cast<llvm::Constant>(start);
@@ -383,6 +478,8 @@ private:
   Blocking blocking{};
   Reg rowCount = nullptr;
   Reg sums = nullptr;
+  /// Null unless the current tile's steps end early.
+  Reg usedDepth = nullptr;
 };
 
 } // namespace

@@ -141,7 +141,7 @@ Index Index::lane(CodeBuilder &b, int64_t lane) const {
 
 SmallVector<Index::Term, 4> Index::termsByDepth(const CodeBuilder &b) const {
   SmallVector<Term, 4> sorted(terms.begin(), terms.end());
-  llvm::stable_sort(sorted, [&](const Term &left, const Term &right) {
+  llvm::sort(sorted, [&](const Term &left, const Term &right) {
     return b.depthOf(left.scalar) < b.depthOf(right.scalar);
   });
   return sorted;
