@@ -142,9 +142,11 @@ namespace {
 using Polynomial = std::map<SmallVector<const void *, 2>, uint64_t>;
 
 void addTo(Polynomial &sum, const Polynomial &addend, uint64_t factor) {
-  for (const auto &[term, coefficient] : addend)
-    if ((sum[term] += factor * coefficient) == 0)
+  for (const auto &[term, coefficient] : addend) {
+    sum[term] += factor * coefficient;
+    if (sum[term] == 0)
       sum.erase(term);
+  }
 }
 
 Polynomial times(const Polynomial &left, const Polynomial &right) {

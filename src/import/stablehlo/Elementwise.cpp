@@ -90,7 +90,8 @@ static LogicalResult lowerElementwise(HloOp &op, Kinds kinds, const ScalarFn &bo
 }
 
 Rule elementwiseRule(unsigned arity, Kinds kinds, ScalarFn body) {
-  return {arity, 1, [=](HloOp &op) { return lowerElementwise(op, kinds, body); }};
+  return {arity, 1,
+          [kinds, body = std::move(body)](HloOp &op) { return lowerElementwise(op, kinds, body); }};
 }
 
 Value bitsOf(Builder &b, Value value) {

@@ -82,9 +82,9 @@ static Real polygamma(Real n, Real x) {
 /// exp(-|x|) I1(x): the power series up to 20, where the asymptotic one reaches f64's precision.
 static Real besselI1e(Real x) {
   SmallVector<double> series = {0.5}, asymptotic = {1};
-  for (double k = 1; k < 40; ++k)
+  for (int k = 1; k < 40; ++k)
     series.insert(series.begin(), series.front() / (4 * k * (k + 1)));
-  for (double k = 1; k < 28; ++k)
+  for (int k = 1; k < 28; ++k)
     asymptotic.insert(asymptotic.begin(),
                       asymptotic.front() * ((2 * k - 1) * (2 * k - 1) - 4) / (8 * k));
   Real a = abs(x);

@@ -4,6 +4,9 @@
 namespace kina::hlo {
 namespace {
 
+/// Keeps the reach of a dilated window from overflowing.
+constexpr int64_t kWindowLimit = int64_t{1} << 38;
+
 struct ScanShape {
   int64_t axis;
   bool isReverse;
@@ -56,8 +59,10 @@ static Values reduceDynamicWindows(Builder &b, const Window &window, ValueRange 
 static LogicalResult checkWindowSizes(HloOp &op, const Window &window) {
   KINA_REQUIRE(std::ssize(window.sizes) == rankOf(op.operands[0]),
                "needs a window size for each dimension");
-  for (OpFoldResult size : window.sizes)
+  for (OpFoldResult size : window.sizes) {
     KINA_TRY(op.table.requireAtMost(op.b.getIndexAttr(1), size, "window sizes must be positive"));
+    KINA_TRY(op.table.requireAtMost(size, op.b.getIndexAttr(kWindowLimit), "windows are limited"));
+  }
   return op.table.requireValid(window.sizes);
 }
 
