@@ -177,8 +177,10 @@ Ref Elaborator::instantiate(const Closure &callee, const Group &arguments, Frame
   end.setInsertionPointToEnd(body.block);
   func::ReturnOp::create(end, location, results);
   for (auto [position, state] : llvm::enumerate(innerStates->items))
-    if (instance.hasEffects && !llvm::all_of(valuesOf(state), std::mem_fn(&Value::use_empty)))
+    if (!llvm::all_of(valuesOf(state), std::mem_fn(&Value::use_empty)))
       instance.usedStates.push_back(position);
+  // A `map` reads the random state whether or not it draws.
+  instance.hasEffects |= !instance.usedStates.empty();
   SmallVector<Value> inputs =
       valuesOf(tuple({parameters, pickStates(innerStates->items, instance.usedStates)}));
 

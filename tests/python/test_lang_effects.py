@@ -78,6 +78,16 @@ def test_state_runs_through_every_form(target):
     assert_gives(cases, X, target, EFFECTS)
 
 
+def test_a_function_that_performs_nothing_serves_under_any_handlers(target):
+    before = EFFECTS + """
+    let double = fn(y) { sum(map(stack((y, y)), abs)) } in
+    let f = fn(x) { while(x, fn(y) { y < 9 }, double) } in
+    """
+    handlers = ["seeded(n)", "cell(x)", "seeded(1)"]
+    cases = [(f"(handle f(x) with {handler}, f(x))", (f64(12), f64(12))) for handler in handlers]
+    assert_gives(cases, X, target, before)
+
+
 def test_a_clauses_effects_go_outside_its_handler(target):
     doubling = "handler Log { note(y) => let _ = note(2 * y) in resume(()) }"
     fixed = "handler Random { normal<..s>() => resume(tensor<F32, [..s]> { 4 }) }"
