@@ -60,9 +60,9 @@ const Group *Elaborator::declaredArguments(Argument callee, const Call &call) {
   return make<Group>(llvm::map_to_vector(call.arguments, std::mem_fn(&Argument::term)));
 }
 
-/// The expression that gives a body its value.
-static const Node &tailOf(const Node &body) {
-  return body.kind == NodeKind::Block ? tailOf(*body.children.back()) : body;
+/// The place of the expression that gives a body its value.
+static Span tailOf(const Node &body) {
+  return body.kind == NodeKind::Block ? tailOf(*body.children.back()) : body.span;
 }
 
 Ref Elaborator::enter(const Closure &callee, ArrayRef<Ref> arguments, Frame &frame) {
@@ -75,7 +75,7 @@ Ref Elaborator::enter(const Closure &callee, ArrayRef<Ref> arguments, Frame &fra
   Ref result = withinRow(row, [&] { return evaluate(*function.body, frame); });
   if (!result || !function.result)
     return result;
-  return type ? conform({result, tailOf(*function.body).span}, type, "the result") : nullptr;
+  return type ? conform({result, tailOf(*function.body)}, type, "the result") : nullptr;
 }
 
 Ref Elaborator::callClosure(const Closure &callee, const Call &call) {

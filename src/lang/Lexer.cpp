@@ -98,7 +98,9 @@ private:
         return invalid(length, "this string has no closing quote");
       if (at(length) == '"')
         return take(Token::String, length + 1);
-      if (at(length) == '\\' && !kEscapes.contains(at(++length)))
+      if (at(length) != '\\')
+        continue;
+      if (!kEscapes.contains(at(++length)))
         reporter.error(rest.substr(length - 1, 2), R"(the escapes are \n, \t, \" and \\)");
     }
   }

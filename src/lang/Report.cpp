@@ -16,7 +16,7 @@ Report &Reporter::error(Span span, const Twine &text) {
 }
 
 unsigned Reporter::bufferOf(Span span) const {
-  return sources.FindBufferContainingLoc(SMLoc::getFromPointer(span.data()));
+  return sources.FindBufferContainingLoc(SMLoc::getFromPointer(span.begin()));
 }
 
 StringRef Reporter::fileOf(Span span) const {

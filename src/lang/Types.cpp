@@ -143,8 +143,8 @@ Ref Elaborator::conform(Argument value, Ref type, const Twine &what) {
 
 namespace {
 
-const Node &nameOf(const Node &generic) {
-  return generic.kind == NodeKind::Spread ? generic[0] : generic;
+StringRef nameOf(const Node &generic) {
+  return generic.kind == NodeKind::Spread ? generic[0].text : generic.text;
 }
 
 bool isTypeVariable(const Node &generic) {
@@ -327,7 +327,7 @@ LogicalResult bindGenerics(Elaborator &e, const Closure &callee, const Call &cal
                                            quoted(function.parameters[*misfit].type->span) +
                                            ", but it is " + describe(call[*misfit].term));
   return e.error(call.span, "the arguments do not tell " +
-                                quoted(nameOf(*function.generics[unknown - slots.begin()]).text) +
+                                quoted(nameOf(*function.generics[unknown - slots.begin()])) +
                                 " of " + name + "; give it between `<` and `>`");
 }
 

@@ -79,10 +79,13 @@ def test_state_runs_through_every_form(target):
 
 
 def test_a_function_that_performs_nothing_serves_under_any_handlers(target):
-    before = EFFECTS + """
+    before = (
+        EFFECTS
+        + """
     let double = fn(y) { sum(map(stack((y, y)), abs)) } in
     let f = fn(x) { while(x, fn(y) { y < 9 }, double) } in
     """
+    )
     handlers = ["seeded(n)", "cell(x)", "seeded(1)"]
     cases = [(f"(handle f(x) with {handler}, f(x))", (f64(12), f64(12))) for handler in handlers]
     assert_gives(cases, X, target, before)
