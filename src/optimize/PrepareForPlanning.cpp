@@ -46,6 +46,10 @@ static void unshareFills(Operation *op) {
 }
 
 void prepareForPlanning(func::FuncOp function) {
+  // Folding may have shown a dynamic size to be zero, which the emitters take for a static one.
+  for (linalg::GenericOp generic : collectOps<linalg::GenericOp>(function))
+    if (estimateProduct(loopSizesOf(generic)) == 0)
+      replaceOp(generic, llvm::to_vector(generic.getOutputs()));
   for (BarrierOp barrier : collectOps<BarrierOp>(function))
     replaceOp(barrier, llvm::to_vector(barrier.getInputs()));
   for (scf::WhileOp loop : collectOps<scf::WhileOp>(function))

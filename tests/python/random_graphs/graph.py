@@ -97,6 +97,8 @@ class Graph:
             self.sizes.append(0)
         # Every dimension of one of these sizes is dynamic.
         self.dynamic = set(self.rng.sample(self.sizes, 2)) if self.chance(0.3) else set()
+        # Whether folding can find them out.
+        self.reveals_sizes = self.chance(0.4)
         self.elements = [self.rng.choice(ELEMENTS) for _ in range(3)]
         self.lines: list[str] = []
         self.name_count = 0
@@ -201,6 +203,8 @@ class Graph:
         """A size as an operand: a literal if it is static."""
         if size not in self.dynamic:
             return str(size)
+        if self.reveals_sizes:
+            return self.constant(size, "index")
         model = self.find(lambda value: size in value.shape)
         if not model:
             return self.opaque_index(size)
