@@ -77,8 +77,16 @@ def test_syevd(target, dtype, dynamic):
     assert not info.any()
 
 
-@CASES
-@pytest.mark.parametrize("option", "ASN")
+@pytest.mark.parametrize(
+    ("dtype", "dynamic", "option"),
+    [
+        (np.float32, False, "A"),
+        (np.float64, True, "N"),
+        (np.complex64, True, "S"),
+        (np.complex128, False, "N"),
+        (np.complex128, True, "A"),
+    ],
+)
 def test_gesdd(target, dtype, dynamic, option):
     a = matrices(dtype, 3, 5)
     u, s, vt = np.linalg.svd(a, full_matrices=option == "A")

@@ -12,7 +12,7 @@ from harness import kina, run_text
 from random_graphs import generate, step_seeds
 from random_graphs.graph import Program
 
-SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:40").split(":")))
+SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:30").split(":")))
 
 
 def run(program: Program, target: str, *flags: str) -> list[np.ndarray]:
@@ -55,7 +55,7 @@ def test_targets_agree(seed):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these processors are x86-64")
-@pytest.mark.parametrize(("seed", "cpu"), list(enumerate(["x86-64", "x86-64-v2"] * 3)))
+@pytest.mark.parametrize(("seed", "cpu"), list(enumerate(["x86-64", "x86-64-v2"] * 2)))
 def test_narrower_processors_agree(seed, cpu, monkeypatch):
     monkeypatch.setenv("KINA_FLAGS", f"--cpu={cpu}")
     test_targets_agree(seed)

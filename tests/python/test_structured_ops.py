@@ -19,7 +19,9 @@ def check(request):
     def run(body, inputs, expected, **tolerances):
         whole = function(body, inputs, expected, dynamic=request.param).replace("i64>", "index>")
         expanded = kina("opt", "-", "--kina-expand-structured-ops", input=whole).stdout
-        for text, target in ((whole, "ref"), (expanded, "ref"), (whole, "cpu")):
+        # To the interpreter every size is dynamic, so it runs the whole op only once.
+        runs = [(expanded, "ref"), (whole, "cpu")] + [(whole, "ref")] * request.param
+        for text, target in runs:
             actual = run_text(text, inputs, len(expected), target=target)
             for got, want in zip(actual, expected, strict=True):
                 assert_close(got, want, **tolerances)
