@@ -29,7 +29,11 @@ static bool mayDependOnItsPlace(Operation *op) {
     return !llvm::all_of(insert.getIndices(), isKnown);
   if (auto slice = dyn_cast<OffsetSizeAndStrideOpInterface>(op))
     return !llvm::all_of(slice.getOffsets(), isKnown);
-  return !isa<linalg::GenericOp>(op) && !isSpeculatable(op);
+  if (auto generic = dyn_cast<linalg::GenericOp>(op))
+    return !generic.getOps<tensor::ExtractOp>().empty() &&
+           llvm::any_of(inputsOf(op),
+                        [&](Value input) { return input.getType().isIndex() && !isKnown(input); });
+  return !isSpeculatable(op);
 }
 
 bool isSafeToRunEarly(Operation *op) {
