@@ -16,7 +16,7 @@ DTYPES = {"i1": "bool", "i8": "int8", "i32": "int32", "f32": "float32", "complex
 
 
 def arguments_of(text: str) -> list[tuple[list[int], str]]:
-    """Each argument's shape and element type. A dynamic size is 3, or 2 in a window and its output."""
+    """Shapes and element types. A dynamic size is 3, or 2 in a window and its output."""
     signature = re.split(r"func\.func @\w+\(", text)[1].split(")")[0]
     found = re.findall(r": *(?:\w+<((?:[\d?]+x)+))?(complex<f32>|\w+)", signature)
     shapes = [

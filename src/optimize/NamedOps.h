@@ -1,5 +1,5 @@
-// Rewrites between the spellings of linalg ops, for those who hand the IR to other tools. The
-// pipeline needs none of them. They take linalg as it is written, before import, or core IR.
+// Rewrites between the spellings of linalg ops. Those that take a module are for people who hand
+// the IR to other tools, and accept linalg as it is written, before import.
 #pragma once
 
 #include "core/Builder.h"
@@ -16,6 +16,9 @@ void liftContractions(ModuleOp module);
 
 /// Turns matvec, vecmat and their batch forms into products of matrices.
 void expandVectors(ModuleOp module);
+
+/// The pipeline's step that folds a transpose of a contraction's result into it.
+void absorbTransposes(func::FuncOp function);
 
 /// Erases the op that gives `value` if nothing uses it, and so on with its operands.
 void eraseIfUnused(Value value);

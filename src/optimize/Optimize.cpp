@@ -80,6 +80,8 @@ constexpr Step kSteps[] = {
     kSimplify,
     {"kina-split-reductions", "Give a large reduction with one result parts for threads to share",
      onFunctions<splitReductions>},
+    {"kina-absorb-transposes", "Move a transpose of a contraction's result into it",
+     onFunctions<absorbTransposes>},
     {"kina-absorb-casts", "Move casts and transposes of a contraction's operands into it",
      onFunctions<absorbCasts>},
     {"kina-fuse-dequantization", "Compute a matrix-vector product's weights from their packed form",

@@ -239,3 +239,20 @@ def test_generalized_ops(family):
     kept = [case for case in cases if case.head.startswith(("map", "softmax"))]
     assert general.count("linalg.generic") == len(cases) - len(kept)
     check(general, cases, "ref")
+
+
+def test_pack_and_unpack(target):
+    tiling = "outer_dims_perm = [1, 0] inner_dims_pos = [0, 1] inner_tiles = [2, 4]"
+    text = f"""
+    !plain = tensor<?x?xf32>
+    !packed = tensor<?x?x2x4xf32>
+    func.func @main(%x: !plain, %pad: f32, %room: !packed) -> (!packed, !plain) {{
+      %0 = linalg.pack %x padding_value(%pad : f32) {tiling} into %room : !plain -> !packed
+      %1 = linalg.unpack %0 {tiling} into %x : !packed -> !plain
+      return %0, %1 : !packed, !plain
+    }}"""
+    x = np.arange(35, dtype=F32).reshape(5, 7)
+    tiles = np.pad(x, (0, 1), constant_values=-1).reshape(3, 2, 2, 4).transpose(2, 0, 1, 3)
+    packed, plain = run_text(text, [x, F32(-1), np.zeros_like(tiles)], 2, target=target)
+    assert_close(packed, tiles)
+    assert_close(plain, x)

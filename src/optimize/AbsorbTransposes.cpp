@@ -1,0 +1,64 @@
+// A contraction whose result is only transposed gives that order itself. With `absorbCasts`, this
+// undoes what a named product's fixed layout puts around it, so its spelling decides nothing.
+
+#include "core/Contraction.h"
+#include "optimize/NamedOps.h"
+#include "optimize/Steps.h"
+
+namespace kina {
+
+/// If `op` only transposes, the map from its result's indices to its input's.
+static AffineMap transpositionOf(Operation *op) {
+  auto generic = dyn_cast_or_null<linalg::GenericOp>(op);
+  if (!generic || generic.getNumDpsInputs() != 1 || generic.getNumResults() != 1 ||
+      !isView(generic) ||
+      generic.getBody()->getTerminator()->getOperand(0) != generic.getBody()->getArgument(0))
+    return {};
+  SmallVector<AffineMap> maps = generic.getIndexingMapsArray();
+  return maps[0].isPermutation() ? maps[0].compose(inversePermutation(maps[1])) : AffineMap();
+}
+
+static void absorbUser(linalg::GenericOp contraction) {
+  if (!contraction->hasOneUse())
+    return;
+  OpOperand &use = *contraction->use_begin();
+  Operation *user = use.getOwner();
+  AffineMap read = transpositionOf(user);
+  if (!read || use.getOperandNumber() != 0 || user->getBlock() != contraction->getBlock())
+    return;
+
+  // The transpose moves to the accumulator, where it may cancel another.
+  Value init = contraction.getOutputs()[0], result = user->getResult(0);
+  AffineMap earlier = transpositionOf(init.getDefiningOp());
+  Value source = earlier ? init.getDefiningOp()->getOperand(0) : Value();
+  bool cancels =
+      source && earlier.compose(read).isIdentity() && source.getType() == result.getType();
+  use.set(init);
+  contraction->moveAfter(user);
+  result.replaceAllUsesWith(contraction.getResult(0));
+  contraction.getResult(0).setType(result.getType());
+  contraction.setDpsInitOperand(0, cancels ? source : result);
+  SmallVector<AffineMap> maps = contraction.getIndexingMapsArray();
+  maps.back() = inversePermutation(read).compose(maps.back());
+  contraction.setIndexingMapsAttr(Builder(contraction).getAffineMapArrayAttr(maps));
+}
+
+void absorbTransposes(func::FuncOp function) {
+  // A contraction that follows a reduction may join its row program, as in attention, and needs
+  // its rows outermost for that. There the transpose stays, and becomes the epilogue.
+  DenseSet<Operation *> reduced;
+  SmallVector<linalg::GenericOp> contractions;
+  function.walk([&](Operation *op) {
+    bool followsReduction = llvm::any_of(op->getOperands(), [&](Value operand) {
+      return reduced.contains(operand.getDefiningOp());
+    });
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    if (followsReduction || (generic && isReduction(generic)))
+      reduced.insert(op);
+    if (generic && !followsReduction && matchContraction(generic))
+      contractions.push_back(generic);
+  });
+  llvm::for_each(contractions, absorbUser);
+}
+
+} // namespace kina
