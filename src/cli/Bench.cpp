@@ -153,31 +153,18 @@ void printText(const Program &program, const Measurements &measured, bool withKe
     printKernels(measured);
 }
 
-} // namespace
-
-llvm::Error bench(const Flags &flags) {
-  if (flags.options.profile && flags.target != Target::Cpu)
-    return llvm::createStringError("--profile needs --target=cpu");
-  llvm::Expected<Program> program = Program::load(flags, CacheUse::Bypass);
-  if (!program)
-    return program.takeError();
-  llvm::Expected<std::vector<Tensor>> arguments = readArguments(*program, flags);
-  if (!arguments)
-    return arguments.takeError();
-  llvm::Expected<ResultHandler> handler = ResultHandler::create(*program, flags, *arguments);
-  if (!handler)
-    return handler.takeError();
-
+llvm::Error timeAndReport(const Flags &flags, Program &program, ArrayRef<Tensor> arguments,
+                          const ResultHandler &handler) {
   std::unique_ptr<PreparedCall> prepared;
-  if (SilencedOutput silence; program->library)
+  if (SilencedOutput silence; program.library)
     if (llvm::Error error =
-            PreparedCall::create(program->library, program->entry, *arguments, flags.threads)
+            PreparedCall::create(program.library, program.entry, arguments, flags.threads)
                 .moveInto(prepared))
       return error;
   std::vector<Tensor> interpreted;
   auto call = [&] {
     return prepared ? prepared->run()
-                    : program->reference->interpret(*arguments).moveInto(interpreted);
+                    : program.reference->interpret(arguments).moveInto(interpreted);
   };
   llvm::Expected<Measurements> measured =
       measure(call, flags.options.profile ? prepared.get() : nullptr);
@@ -185,8 +172,16 @@ llvm::Error bench(const Flags &flags) {
     return measured.takeError();
   if (flags.options.profile && measured->kernels.empty())
     llvm::errs() << "note: no kernel was timed; a library must be compiled with --profile\n";
-  (flags.json ? printJson : printText)(*program, *measured, flags.options.profile);
-  return handler->handle(prepared ? prepared->lastResults() : interpreted);
+  (flags.json ? printJson : printText)(program, *measured, flags.options.profile);
+  return handler.handle(prepared ? prepared->lastResults() : interpreted);
+}
+
+} // namespace
+
+llvm::Error bench(const Flags &flags) {
+  if (flags.options.profile && flags.target != Target::Cpu)
+    return llvm::createStringError("--profile needs --target=cpu");
+  return loadAndCall(flags, CacheUse::Bypass, timeAndReport);
 }
 
 } // namespace kina::cli

@@ -15,23 +15,16 @@ static llvm::Expected<std::vector<Tensor>> call(Program &program, ArrayRef<Tenso
   return (*prepared)->lastResults();
 }
 
-llvm::Error run(const Flags &flags) {
-  llvm::Expected<Program> program = Program::load(flags, CacheUse::ReadAndWrite);
-  if (!program)
-    return program.takeError();
-  llvm::Expected<std::vector<Tensor>> arguments = readArguments(*program, flags);
-  if (!arguments)
-    return arguments.takeError();
-  llvm::Expected<ResultHandler> handler = ResultHandler::create(*program, flags, *arguments);
-  if (!handler)
-    return handler.takeError();
-
-  printf("EXEC @%s\n", program->signature.name.c_str());
+static llvm::Error runOnce(const Flags &flags, Program &program, ArrayRef<Tensor> arguments,
+                           const ResultHandler &handler) {
+  printf("EXEC @%s\n", program.signature.name.c_str());
   fflush(stdout);
-  llvm::Expected<std::vector<Tensor>> results = call(*program, *arguments, flags.threads);
+  llvm::Expected<std::vector<Tensor>> results = call(program, arguments, flags.threads);
   if (!results)
     return results.takeError();
-  return handler->handle(*results);
+  return handler.handle(*results);
 }
+
+llvm::Error run(const Flags &flags) { return loadAndCall(flags, CacheUse::ReadAndWrite, runOnce); }
 
 } // namespace kina::cli

@@ -96,7 +96,7 @@ static Error wrongInputCount(const Program &program, const Flags &flags, ArrayRe
   return program.error(message);
 }
 
-Expected<std::vector<Tensor>> readArguments(const Program &program, const Flags &flags) {
+static Expected<std::vector<Tensor>> readArguments(const Program &program, const Flags &flags) {
   std::vector<Tensor> arguments(program.signature.arguments.size());
   Expected<SmallVector<size_t>> open = bindParameters(program, flags, arguments);
   if (!open)
@@ -205,6 +205,19 @@ Error ResultHandler::handle(ArrayRef<Tensor> results) const {
   for (auto [position, wanted] : llvm::enumerate(reference))
     compare(position, wanted, toleranceOfReference(wanted), "the reference interpreter's");
   return errors;
+}
+
+Error loadAndCall(const Flags &flags, CacheUse cacheUse, Caller caller) {
+  Expected<Program> program = Program::load(flags, cacheUse);
+  if (!program)
+    return program.takeError();
+  Expected<std::vector<Tensor>> arguments = readArguments(*program, flags);
+  if (!arguments)
+    return arguments.takeError();
+  Expected<ResultHandler> handler = ResultHandler::create(*program, flags, *arguments);
+  if (!handler)
+    return handler.takeError();
+  return caller(flags, *program, *arguments, *handler);
 }
 
 } // namespace kina::cli

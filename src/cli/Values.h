@@ -5,10 +5,6 @@
 
 namespace kina::cli {
 
-/// Gathers the arguments from `--parameters` and `--input`. `bench` may leave out the last ones,
-/// which are then random.
-llvm::Expected<std::vector<Tensor>> readArguments(const Program &program, const Flags &flags);
-
 /// What is to be done with the results. Made before the call, so that mistakes show early.
 class ResultHandler {
 public:
@@ -28,5 +24,12 @@ private:
   std::vector<Tensor> expected;
   std::vector<Tensor> reference;
 };
+
+using Caller = llvm::Error (*)(const Flags &, Program &, ArrayRef<Tensor> arguments,
+                               const ResultHandler &);
+
+/// Loads the program, gathers its arguments from `--parameters` and `--input`, and passes them to
+/// `caller`. `bench` may leave out the last arguments, which are then random.
+llvm::Error loadAndCall(const Flags &flags, CacheUse cacheUse, Caller caller);
 
 } // namespace kina::cli
