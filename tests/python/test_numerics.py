@@ -329,6 +329,19 @@ def test_a_softmax_of_a_fully_masked_row_is_nan(target):
     assert_close(actual, attention(q, k, v, mask))
 
 
+@pytest.mark.parametrize(("rows", "keys"), [(128, 128), (101, 203)])
+def test_masked_keys_still_pass_infinities_on(target, rows, keys):
+    # A weight of zero times infinity is NaN, so a kernel may not simply skip what a mask hides.
+    q = RNG.normal(size=(3, rows, 32)).astype(np.float32)
+    k, v = RNG.normal(size=(2, 3, keys, 32)).astype(np.float32)
+    v[1, -1, 5], v[2, 70, 31], k[0, -2, 0] = INF, NAN, NAN
+
+    def attention(q, k, v, mask):
+        return jax.nn.softmax(jnp.where(mask, q @ k.mT / 8, -INF)) @ v
+
+    assert_matches_jax(attention, q, k, v, np.tri(rows, keys, dtype=bool), atol=1e-5, target=target)
+
+
 # Sizes.
 
 

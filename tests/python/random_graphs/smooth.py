@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .graph import Graph, Value
 from .reductions import MAX_WORK
 
@@ -43,6 +45,20 @@ def batch_product(g: Graph, x: Value, y: Value, y_loops: list[int], columns: int
     return g.generic(x.rank + 1, inputs, [(init, [*batch, row, column])], body)[0]
 
 
+def hide_some(g: Graph, scores: Value) -> Value:
+    """Sets the scores on one side of a diagonal so low that their weights are exactly zero."""
+    rows, columns = scores.shape[-2:]
+    mask = np.tri(rows, columns, g.rng.choice([0, 0, -1, 9, -20]), dtype=bool)
+    mask = g.argument(mask if g.chance(0.7) else ~mask, "i1")
+    low = g.fill([], "f32", -1000)
+
+    def body(keeps: str, a: str, b: str) -> str:
+        return g.emit(f"arith.select {keeps}, {a}, {b} : f32")
+
+    loops = range(scores.rank)
+    return g.map(scores.shape, "f32", [(mask, loops[-2:]), scores, low], body)
+
+
 def attend(g: Graph, queries: Value) -> Value:
     *batch, rows, depth = queries.shape
     length, column, inner = g.size(), queries.rank - 1, queries.rank
@@ -53,6 +69,8 @@ def attend(g: Graph, queries: Value) -> Value:
     keys, values = (g.tame(g.operand(shape, "f32")) for _ in range(2))
     scores = batch_product(g, queries, keys, [column, inner], length)
     scaled = apply(g, "arith.divf", scores, g.fill(scores.shape, "f32", 32))
+    if g.chance(0.6):
+        scaled = hide_some(g, scaled)
     return batch_product(g, softmax(g, scaled, scaled.rank - 1), values, [inner, column], depth)
 
 
