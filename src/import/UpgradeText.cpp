@@ -79,8 +79,9 @@ void packBooleans(StringRef blob, Rewriter &rewriter) {
 /// Takes `keyword(...)` from the front of `text`, and gives what the parentheses hold.
 std::optional<StringRef> takeList(StringRef &text, StringRef keyword) {
   StringRef rest = text.ltrim();
-  if (!rest.consume_front(keyword) || !(rest = rest.ltrim()).starts_with("("))
+  if (!rest.consume_front(keyword) || !rest.ltrim().starts_with("("))
     return std::nullopt;
+  rest = rest.ltrim();
   int depth = 0;
   for (auto [i, letter] : llvm::enumerate(rest)) {
     depth += (letter == '(') - (letter == ')');
