@@ -84,6 +84,8 @@ constexpr Step kSteps[] = {
      onFunctions<absorbTransposes>},
     {"kina-absorb-casts", "Move casts and transposes of a contraction's operands into it",
      onFunctions<absorbCasts>},
+    {"kina-batch-scan-inputs", "Multiply all of a loop's input slices by its weights at once",
+     onFunctions<batchScanInputs>},
     {"kina-fuse-dequantization", "Compute a matrix-vector product's weights from their packed form",
      onFunctions<fuseDequantization>},
     {"kina-set-encoding", "Pack the operands of contractions for the target's register tile",

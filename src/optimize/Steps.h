@@ -17,6 +17,7 @@ void scalarize(func::FuncOp function);
 void splitReductions(func::FuncOp function);
 void hoistInvariants(func::FuncOp function);
 void absorbCasts(func::FuncOp function);
+void batchScanInputs(func::FuncOp function);
 void fuseDequantization(func::FuncOp function, const CpuTarget &target);
 void setEncodings(func::FuncOp function, const CpuTarget &target);
 void hoistConstants(func::FuncOp function);

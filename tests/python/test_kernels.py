@@ -192,3 +192,16 @@ def test_vector_power(flags):
 def without_nans(got, want):
     np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
     return got[~np.isnan(want)], want[~np.isnan(want)]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("item", [(13,), (3, 13)])
+def test_a_scan_multiplies_its_inputs_ahead(item, reverse):
+    def network(xs, inward, recurrent):
+        def step(h, x):
+            h = jnp.tanh(x @ inward.T + h @ recurrent)
+            return h, h
+
+        return lax.scan(step, jnp.zeros((*item[:-1], 35)), xs, reverse=reverse)
+
+    assert_matches_jax(network, normal(9, *item), normal(35, 13) / 4, normal(35, 35) / 9)
