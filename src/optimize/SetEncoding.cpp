@@ -62,11 +62,12 @@ public:
       return;
     RegisterTile tile = target.registerTile(rows, extentOf(columnLoop), elementBytes(element));
 
-    if (canPair() && (rows < 0 || rows >= kFewestRowsWorthPacking))
+    bool staysNarrow = rows >= 0 && rows <= kMostRowsKeptNarrow;
+    if (!staysNarrow && canPair())
       return encodePairs(tile);
 
     Operand columns = pack(columnSide, columnLoop, tile.columns,
-                           /*widen=*/rows < 0 || rows > kMostRowsKeptNarrow);
+                           /*widen=*/!staysNarrow);
     // The tile broadcasts single elements from the other operand's rows, which is fastest when each
     // is a plain run along the reduction.
     Operand other{generic.getInputs()[rowSide], maps[rowSide], /*isWidened=*/false};
@@ -130,6 +131,10 @@ private:
         // Packing the constant operand is free, which matters when the other is small.
         int64_t rows = extentOf(contraction.freeLoops[1 - side]);
         if (rows >= 0 && rows < 4 * lanes && constness.isConstant(generic.getInputs()[side]))
+          score *= 4;
+        // Only the packed operand can stay narrow, so that should be the large one.
+        else if (rows >= 0 && rows <= kMostRowsKeptNarrow &&
+                 !isa<BlockArgument>(contraction.factors[side]))
           score *= 4;
         if (score > bestScore) {
           bestScore = score;

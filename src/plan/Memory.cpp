@@ -252,6 +252,12 @@ private:
 
   /// Moves all that lives in the temporary `buffer` into `wanted`, if that is safe.
   bool tryMerge(Buffer *buffer, Buffer *wanted, Span block) {
+    // A dynamic result may stay in whichever slot it was made in.
+    if (reuseMemory && buffer->kind == Buffer::Kind::Slot && wanted->kind == Buffer::Kind::Slot &&
+        llvm::is_contained(plan.results, wanted) && !llvm::is_contained(plan.results, buffer)) {
+      histories[buffer].mergedInto = wanted;
+      return true;
+    }
     if (!reuseMemory || buffer->kind != Buffer::Kind::Arena || wanted->kind == Buffer::Kind::Slot ||
         buffer->bytes != wanted->bytes)
       return false;
