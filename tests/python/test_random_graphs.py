@@ -62,14 +62,14 @@ def test_narrower_processors_agree(seed, cpu, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "register"),
+    ("flags", "instruction"),
     [
-        (["--triple=x86_64-linux-gnu", "--cpu=znver4"], "%rdi"),
-        (["--triple=aarch64-linux-gnu"], "x0"),
+        (["--triple=x86_64-linux-gnu", "--cpu=znver4"], "\tretq\n"),
+        (["--triple=aarch64-linux-gnu"], "\tret\n"),
     ],
 )
 @pytest.mark.parametrize("seed", SEEDS[:3])
-def test_other_processors_compile(seed, flags, register):
+def test_other_processors_compile(seed, flags, instruction):
     done = kina("compile", "-", "--emit=asm", "-o", "-", *flags, input=generate(seed).text)
-    assert register in done.stdout
+    assert instruction in done.stdout
     assert not done.stderr
