@@ -62,6 +62,8 @@ static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
   config->setDisableVerify(true);
 
   config->disablePass(&llvm::MachineSchedulerID);
+  // This one regroups a tile's integer sums into trees, which spill too.
+  config->disablePass(&llvm::MachineCombinerID);
   passes.add(config);
   passes.add(info);
   config->addISelPasses();
