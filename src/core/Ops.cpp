@@ -1,5 +1,8 @@
 #include "core/Ops.h"
 
+#include "core/CollectiveOps.h"
+#include "core/DeviceOps.h"
+
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
 #include "mlir/Dialect/Tensor/IR/TensorInferTypeOpInterfaceImpl.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -13,6 +16,12 @@
 #define GET_OP_CLASSES
 #include "core/kina-op-defs.inc"
 
+#define GET_OP_CLASSES
+#include "core/collective-op-defs.inc"
+
+#define GET_OP_CLASSES
+#include "core/device-op-defs.inc"
+
 namespace kina {
 
 void KinaDialect::initialize() {
@@ -20,6 +29,12 @@ void KinaDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "core/kina-op-defs.inc"
+      ,
+#define GET_OP_LIST
+#include "core/collective-op-defs.inc"
+      ,
+#define GET_OP_LIST
+#include "core/device-op-defs.inc"
       >();
 }
 
