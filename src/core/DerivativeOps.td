@@ -17,7 +17,7 @@ def Kina_DifferentiateOp : Kina_GroupedOp<"differentiate", [RecursiveMemoryEffec
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
     `(` $primals `)` `seeds` `(` $seeds `)` $body attr-dict `:`
-    `(` type($primals) `)` `,` `(` (type($seeds)^)? `)` `->` `(` type($results) `)`
+    `(` type($primals) `)` (`,` `(` type($seeds)^ `)`)? `->` `(` type($results) `)`
   }];
 }
 
