@@ -1,0 +1,108 @@
+// A planned kernel as SPIR-V dispatches: all that host code needs to know to run it.
+#pragma once
+
+#include "plan/Plan.h"
+#include "target/GpuTarget.h"
+
+namespace kina::vulkan {
+
+/// What a shader needs beyond Vulkan 1.2, as bits.
+enum Feature : uint32_t {
+  kInt64 = 1 << 0,              ///< shaderInt64
+  kFloat64 = 1 << 1,            ///< shaderFloat64
+  kStorage8 = 1 << 2,           ///< storageBuffer8BitAccess
+  kStorage16 = 1 << 3,          ///< storageBuffer16BitAccess
+  kSubgroupArithmetic = 1 << 4, ///< VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
+  kSpecialFloats32 = 1 << 5,    ///< shaderSignedZeroInfNanPreserveFloat32
+  kSpecialFloats64 = 1 << 6,    ///< shaderSignedZeroInfNanPreserveFloat64
+};
+
+/// A compute shader whose entry point is `main`. It has storage buffers 0 to `bindingCount` - 1 in
+/// descriptor set 0, and `pushConstantWords` 32-bit push constants.
+struct Shader {
+  std::vector<uint32_t> words;
+  uint32_t features = 0;
+  uint32_t bindingCount = 0;
+  uint32_t pushConstantWords = 0;
+  uint32_t groupSize = 0;
+  uint32_t sharedBytes = 0;
+};
+
+/// A number that the host computes at 64 bits. Symbol i is `Launch::sizes[i]`, and there are no
+/// dimensions. No operand is negative, and divisors are positive constants.
+using Count = AffineExpr;
+
+/// Memory has the CPU's layout, and starts at a multiple of 16 bytes. A shader touches no byte
+/// beyond a tensor's last.
+struct Binding {
+  enum class Kind {
+    Tensor,
+    Temporary,
+    /// The dispatch's parameters, when they are too many for push constants.
+    Parameters,
+  };
+
+  Kind kind = Kind::Tensor;
+  /// For a tensor: its buffer, never a row, and a value there that gives the size.
+  const Buffer *buffer = nullptr;
+  Value value;
+  /// For a temporary: its position in `Launch::temporaryBytes`.
+  unsigned temporary = 0;
+  bool isRead = false;
+  bool isWritten = false;
+};
+
+/// 32 bits of a scalar that the host has, as it would lie in a tensor, padded with zero bits.
+struct Parameter {
+  Value scalar;
+  unsigned word = 0;
+};
+
+struct Dispatch {
+  /// A position in `ShaderLibrary::shaders`.
+  unsigned shader = 0;
+  SmallVector<Binding> bindings;
+  SmallVector<Parameter> parameters;
+  /// Dispatch nothing for 0, and else (ceil(groups / y), y, 1) with y = ceil(groups / 65535).
+  Count groups;
+  /// At least as many loop iterations as any one invocation runs. Lavapipe leaves all loops after
+  /// 65535, without an error, so there the runtime must refuse more.
+  Count loopSteps;
+};
+
+/// Dispatches that run in order, each seeing what the earlier ones wrote.
+struct Launch {
+  SmallVector<Dispatch, 1> dispatches;
+  /// Host scalars of type `index`.
+  SmallVector<Value> sizes;
+  /// Device memory that holds nothing before the first dispatch or after the last.
+  SmallVector<Count> temporaryBytes;
+  /// Dynamic counts that shaders hold in 32 bits. The host must fail if one exceeds
+  /// `kLargestExtent`.
+  SmallVector<Count> extents;
+};
+
+/// Leaves room to round up to whole workgroups.
+constexpr int64_t kLargestExtent = (int64_t(1) << 31) - (1 << 20);
+
+/// The options with which to plan a function whose kernels become shaders.
+PlanOptions planOptionsFor(const GpuTarget &target, bool reuseMemory);
+
+class ShaderLibrary {
+public:
+  explicit ShaderLibrary(const GpuTarget &target) : target(target) {}
+
+  /// Reports a located error for a kernel that has no shader.
+  FailureOr<Launch> compile(const Kernel &kernel, const Plan &plan);
+  /// No two are the same.
+  ArrayRef<Shader> shaders() const { return distinct; }
+
+private:
+  GpuTarget target;
+  std::vector<Shader> distinct;
+};
+
+/// A shader in MLIR's SPIR-V dialect, for people and tests.
+std::string disassemble(const Shader &shader, MLIRContext *context);
+
+} // namespace kina::vulkan
