@@ -1,0 +1,117 @@
+"""From torch.export to Torch-dialect text and weights."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from kina._errors import CompileError
+from kina.torch import _safetensors
+from kina.torch._decompose import decompositions
+from kina.torch._graph import Argument, Function, write_function
+
+_WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+
+
+@dataclass(frozen=True, repr=False)
+class Exported:
+    """A function `main` in the Torch dialect, and the weights that it takes by name."""
+
+    text: str
+    parameters: dict[str, torch.Tensor]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the text to `path`, and the weights beside it with the suffix `.safetensors`."""
+        if Path(path).suffix == ".safetensors":
+            raise ValueError(f"'{path}' is for the text; name it as in model.mlir")
+        Path(path).write_text(self.text)
+        _safetensors.save(Path(path).with_suffix(".safetensors"), self.parameters)
+
+
+def export(
+    model: Callable[..., Any] | ExportedProgram,
+    args: tuple[Any, ...] = (),
+    path: str | os.PathLike[str] | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> Exported:
+    """Traces a module or function with torch.export, and saves the result if `path` is given.
+
+    `main` takes the flattened inputs, then the weights that it uses. It returns the flattened
+    outputs other than None, then the new value of each buffer or input that the model changes.
+    """
+    if isinstance(model, ExportedProgram):
+        program = model
+    else:
+        module = model if isinstance(model, torch.nn.Module) else _as_module(model)
+        args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    with warnings.catch_warnings():
+        # PyTorch copies a class of its own that it has deprecated.
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+        program = program.run_decompositions(decompositions())
+
+    function = Function(program.graph_module, [], _results(program), {}, program.range_constraints)
+    parameters = _add_arguments(function, program)
+    exported = Exported(write_function(function), parameters)
+    if path is not None:
+        exported.save(path)
+    return exported
+
+
+def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
+    module = torch.nn.Module()
+    module.forward = function
+    return module
+
+
+def _results(program: ExportedProgram) -> list[tuple[str, Any]]:
+    outputs, updates = [], []
+    values = program.graph.output_node().args[0]
+    for spec, value in zip(program.graph_signature.output_specs, values, strict=True):
+        if spec.kind == OutputKind.TOKEN:
+            raise CompileError("ops with side effects are not supported")
+        if spec.kind != OutputKind.USER_OUTPUT:
+            updates.append((spec.target, value))
+        elif value is not None:
+            outputs.append(("", value))
+    return outputs + updates
+
+
+def _add_arguments(function: Function, program: ExportedProgram) -> dict[str, torch.Tensor]:
+    """Returns the weights among them."""
+    stored = program.state_dict | program.constants
+    inputs, weights, parameters = [], {}, {}
+    nodes = program.graph.find_nodes(op="placeholder")
+    for spec, node in zip(program.graph_signature.input_specs, nodes, strict=True):
+        if isinstance(spec.arg, ConstantArgument):
+            function.fixed[node] = spec.arg.value
+        elif spec.kind == InputKind.USER_INPUT:
+            inputs.append(Argument(node.name, [node]))
+        elif spec.kind not in _WEIGHT_KINDS:
+            raise CompileError(f"the input '{node.name}' is a {spec.kind.name}, not a tensor")
+        elif node.users:
+            tensor = stored[spec.target].detach()
+            weight = weights.setdefault(_identity(tensor), Argument(spec.target, []))
+            weight.nodes.append(node)
+            parameters[weight.name] = tensor
+    for argument in inputs:
+        while argument.name in parameters:
+            argument.name += "_"
+    function.arguments = inputs + list(weights.values())
+    return parameters
+
+
+def _identity(tensor: torch.Tensor) -> Any:
+    """Equal for tied weights."""
+    if tensor.layout != torch.strided or tensor.is_meta:
+        raise CompileError(f"a {tensor.layout} weight on {tensor.device} is not supported")
+    view = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    return tensor.device, tensor.data_ptr(), view
