@@ -1,4 +1,5 @@
 add_subdirectory(common)
 add_subdirectory(linalg)
 add_subdirectory(stablehlo)
-kina_library(kina_import USES kina_import_linalg kina_import_stablehlo)
+add_subdirectory(torch)
+kina_library(kina_import USES kina_import_linalg kina_import_stablehlo kina_import_torch)

@@ -7,6 +7,8 @@
 #include "import/linalg/Vectors.h"
 #include "import/stablehlo/Dialects.h"
 #include "import/stablehlo/Lower.h"
+#include "import/torch/Decompose.h"
+#include "import/torch/Dialect.h"
 
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -58,6 +60,7 @@ struct LowerInputs : PassWrapper<LowerInputs, OperationPass<ModuleOp>> {
 void registerImportDialects(DialectRegistry &registry) {
   registerCoreDialects(registry);
   registerHloDialects(registry);
+  torch::registerDialects(registry);
   registry.insert<affine::AffineDialect, cf::ControlFlowDialect, memref::MemRefDialect,
                   ub::UBDialect>();
 }
@@ -70,6 +73,7 @@ void addImportPasses(OpPassManager &passes) {
 void registerImportPasses() {
   PassRegistration<LowerInputs>();
   registerPass(createCheckCorePass);
+  registerPass([] { return torch::createDecomposePass(); });
   PassPipelineRegistration<>("kina-import", "From any input dialect to core IR", addImportPasses);
 }
 
