@@ -1,7 +1,7 @@
 // What there is to know of each element type, in one table.
 #pragma once
 
-#include "kina/abi.h"
+#include "kina/elements.h"
 
 namespace kina::rt {
 

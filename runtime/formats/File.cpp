@@ -75,6 +75,13 @@ bool InputFile::read(Span part, char *destination, Message &error) const {
   return true;
 }
 
+void InputFile::evict(Span part) const {
+  if (!isMapped)
+    return;
+  size_t intoPage = uintptr_t(part.data) % size_t(sysconf(_SC_PAGESIZE));
+  madvise(const_cast<char *>(part.data) - intoPage, part.size + intoPage, MADV_DONTNEED);
+}
+
 Span InputFile::release() {
   Span mapping{memory, mappedBytes};
   memory = nullptr;

@@ -18,6 +18,9 @@ public:
   Span contents() const { return {memory, size}; }
   /// Copies part of `contents()` without making the mapping resident.
   bool read(Span part, char *destination, Message &error) const;
+  bool holds(const void *address) const { return uintptr_t(address) - uintptr_t(memory) < size; }
+  /// Lets part of `contents()` stop being resident until it is read again.
+  void evict(Span part) const;
   /// Gives up the mapping, which the caller must pass to munmap.
   Span release();
 

@@ -89,10 +89,15 @@ static bool findElementType(Span dtype, kina_element_type &element) {
   return false;
 }
 
-bool Safetensors::find(const char *name, StoredTensor &tensor, Message &error) const {
+size_t Safetensors::positionOf(const char *name) const {
   size_t position = 0;
   while (position < count && strcmp(entries[position].name, name) != 0)
     ++position;
+  return position;
+}
+
+bool Safetensors::find(const char *name, StoredTensor &tensor, Message &error) const {
+  size_t position = positionOf(name);
   if (position == count)
     return error.add("there is no tensor named '%s'", name);
 

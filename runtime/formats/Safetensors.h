@@ -15,6 +15,7 @@ public:
   bool parse(Span file, Message &error);
   size_t size() const { return count; }
   const char *name(size_t position) const { return entries[position].name; }
+  bool contains(const char *name) const { return positionOf(name) != count; }
   /// Only the tensors that are asked for need have a type that Kina knows.
   bool find(const char *name, StoredTensor &tensor, Message &error) const;
 
@@ -25,6 +26,8 @@ private:
     Scanner description;
   };
 
+  /// `count` if there is no such tensor.
+  size_t positionOf(const char *name) const;
   bool append(Span escapedName, const Scanner &description);
 
   Span data;

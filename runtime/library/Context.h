@@ -6,45 +6,71 @@
 
 namespace kina::rt {
 
-class ThreadPool;
-
-/// Mapped memory that a service has lent to generated code; a list.
+/// Memory that lasts for a while, from `allocateBlock` or from a file's mapping; a list.
 struct Loan {
-  void *mapping;
+  char *memory;
   size_t bytes;
+  bool isMapping;
   Loan *next;
+};
+
+struct Block {
+  char *memory;
+  size_t bytes;
+};
+
+struct Slot {
+  Block block;
+  /// Changes places with `block` when that holds an argument: a result of the call before.
+  Block spare;
+  /// The caller's memory for the result that ends up here. It stands in for `block` until something
+  /// does not fit.
+  Block offered;
+  bool usesOffered;
+  /// Whether the last call left a result in `block`.
+  bool isLent;
 };
 
 struct EntryState {
   char *constants;
-  /// What the initialiser has borrowed.
-  Loan *loans;
+  /// What generated code is passed: the bound constants, and between them a call's other arguments.
+  kina_tensor *arguments;
+  /// Room for each constant's sizes, which the caller need not keep.
+  int64_t *constantSizes;
+  bool hasConstants;
   bool isBound;
 };
 
-struct Slot {
-  char *memory;
-  size_t bytes;
+/// The state that one optional part of the runtime keeps in a context; see `library/State.h`.
+struct Attachment {
+  const void *key;
+  void (*destroy)(kina_context *context, Attachment *self);
+  Attachment *next;
 };
 
 } // namespace kina::rt
 
 struct kina_context {
+  /// Tells this library's contexts from another's.
+  const kina_program *program;
+  /// `threads` is never 0, and `weights` is not to be read.
+  kina_options options;
+
+  /// The size of the one allocation that holds the context and its tables.
+  size_t bytes;
+
   char *arena;
   char *scratch;
   kina::rt::EntryState *entries;
   kina::rt::Slot *slots;
   kina_kernel_profile *kernels;
+  kina::rt::Attachment *attachments;
+  /// What the running call or binding has borrowed.
+  kina::rt::Loan *loans;
+  int32_t bindingEntry;
 
-  int threads;
-  /// Started by the first kernel that wants it.
-  kina::rt::ThreadPool *pool;
-  void (*destroyPool)(kina::rt::ThreadPool *);
-
-  /// What the last call has borrowed, and the list to which new loans go.
-  kina::rt::Loan *callLoans;
-  kina::rt::Loan **currentLoans;
-
+  /// False if `create` failed, and then its failure stays.
+  bool isUsable;
   int32_t status;
   kina::rt::Message error;
 };
@@ -53,9 +79,21 @@ namespace kina::rt {
 
 /// Records a failure, from any thread; the first of a call is kept. Returns `status`.
 kina_status fail(kina_context *context, kina_status status, const char *message);
+kina_status failToAllocate(kina_context *context, int64_t bytes);
 
-/// Takes over a mapping. It lasts until the next call or, in an initialiser, the next binding.
-/// Unmaps it and returns false if out of memory.
-bool keepMapped(kina_context *context, const void *mapping, size_t bytes);
+/// Zeroed memory for records, aligned to 128 bytes, from the caller's allocator if there is one.
+/// Null, with the failure recorded, if there is none to be had.
+void *allocate(kina_context *context, size_t bytes);
+void release(kina_context *context, void *memory, size_t bytes);
+
+/// The same for tensors: it is not zeroed, and is on huge pages where that pays.
+char *allocateBlock(kina_context *context, size_t bytes);
+void releaseBlock(kina_context *context, char *memory, size_t bytes);
+
+/// A block that lasts until `loans` is released.
+char *lendBlock(kina_context *context, Loan *&loans, size_t bytes);
+/// Takes over a mapping. Unmaps it and returns false if out of memory.
+bool lendMapping(kina_context *context, Loan *&loans, const void *mapping, size_t bytes);
+void releaseLoans(kina_context *context, Loan *&loans);
 
 } // namespace kina::rt

@@ -1,13 +1,11 @@
 #include "library/ThreadPool.h"
 
 #include "base/Clock.h"
-#include "base/Pages.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -120,17 +118,22 @@ struct ThreadPool::Member {
   }
 };
 
-ThreadPool *ThreadPool::create(int threads, char *callerScratch, size_t scratchBytes) {
-  void *memory = aligned_alloc(kCacheLine, sizeof(ThreadPool) + threads * sizeof(Member));
-  if (!memory)
-    return nullptr;
+size_t ThreadPool::bytesFor(int threads) { return sizeof(ThreadPool) + threads * sizeof(Member); }
+
+ThreadPool *ThreadPool::start(void *memory, int threads, char *scratch, size_t scratchStride) {
   auto *pool = static_cast<ThreadPool *>(memory);
   *pool = ThreadPool();
   pool->members = reinterpret_cast<Member *>(pool + 1);
-  pool->scratchBytes = scratchBytes;
-  pool->processId = getpid();
-  pool->members[0] = {.pool = pool, .scratch = callerScratch};
+  pool->memberCount = threads;
+  for (int i = 0; i < threads; ++i)
+    pool->members[i] = {.pool = pool, .scratch = scratch + i * scratchStride};
+  pool->startWorkers();
+  return pool;
+}
 
+/// The others take the share of a worker that the system refuses.
+void ThreadPool::startWorkers() {
+  processId = getpid();
   // Workers inherit a mask that leaves asynchronous signals to the host program's threads.
   sigset_t blocked, previous;
   sigfillset(&blocked);
@@ -138,29 +141,32 @@ ThreadPool *ThreadPool::create(int threads, char *callerScratch, size_t scratchB
   for (int fault : kFaults)
     sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  for (pool->memberCount = 1; pool->memberCount < threads; ++pool->memberCount) {
-    Member &worker = pool->members[pool->memberCount];
-    worker = {.pool = pool, .scratch = allocatePages(scratchBytes)};
-    if (!worker.scratch || pthread_create(&worker.thread, nullptr, workerMain, &worker) != 0) {
-      releasePages(worker.scratch, scratchBytes);
+  for (startedCount = 1; startedCount < memberCount; ++startedCount) {
+    Member &worker = members[startedCount];
+    worker.isAsleep = 0;
+    if (pthread_create(&worker.thread, nullptr, workerMain, &worker) != 0)
       break;
-    }
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  return pool;
 }
 
-void ThreadPool::destroy() {
+/// A fork's child has no workers, which shows as kernels that nobody helps with. Asking for the
+/// process's id only then keeps a system call out of the usual path.
+void ThreadPool::restartIfForked() {
+  constexpr uint64_t kLoneKernelsPerCheck = 16;
+  if (loneKernels++ % kLoneKernelsPerCheck == 0 && getpid() != processId)
+    startWorkers();
+}
+
+void ThreadPool::stop() {
+  if (getpid() != processId)
+    return;
   __atomic_store_n(&isStopping, true, __ATOMIC_SEQ_CST);
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  for (int i = 1; i < memberCount; ++i)
+  for (int i = 1; i < startedCount; ++i)
     members[i].wake();
-  for (int i = 1; i < memberCount; ++i) {
-    if (getpid() == processId)
-      pthread_join(members[i].thread, nullptr);
-    releasePages(members[i].scratch, scratchBytes);
-  }
-  free(this);
+  for (int i = 1; i < startedCount; ++i)
+    pthread_join(members[i].thread, nullptr);
 }
 
 /// Returns false when the pool is stopping.
@@ -211,6 +217,7 @@ void ThreadPool::awaitWorkers() {
 }
 
 void ThreadPool::run(kina_kernel kernel, const void *captures, int64_t count) {
+  uint64_t takenBefore = takenUnits;
   int64_t sharers = count < memberCount ? count : memberCount;
   int64_t least = count / sharers, larger = count % sharers;
   for (int64_t i = sharers - 1; i >= 0; --i) {
@@ -233,6 +240,8 @@ void ThreadPool::run(kina_kernel kernel, const void *captures, int64_t count) {
   takenUnits -= caller.share.runAll(caller.scratch);
   while (uint64_t units = steal(caller))
     takenUnits -= units;
+  if (takenUnits == takenBefore)
+    return restartIfForked();
   awaitWorkers();
 }
 

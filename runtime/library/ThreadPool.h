@@ -12,9 +12,12 @@ namespace kina::rt {
 /// takes from the back of the others', so that a slow or absent thread does not stall the kernel.
 class ThreadPool {
 public:
-  /// Starts as many of `threads - 1` workers as the system allows. Null if out of memory.
-  static ThreadPool *create(int threads, char *callerScratch, size_t scratchBytes);
-  void destroy();
+  /// The memory that `start` needs, aligned to 128 bytes.
+  static size_t bytesFor(int threads);
+  /// Starts as many of `threads - 1` workers as the system allows. Thread `i` has the scratch
+  /// memory at `scratch + i * scratchStride`, and the caller is thread 0.
+  static ThreadPool *start(void *memory, int threads, char *scratch, size_t scratchStride);
+  void stop();
 
   /// Returns once all of the tasks [0, count) are done. The caller works too.
   void run(kina_kernel kernel, const void *captures, int64_t count);
@@ -25,19 +28,23 @@ private:
   static constexpr size_t kCacheLine = 128;
 
   static void *workerMain(void *member);
+  void startWorkers();
+  void restartIfForked();
   bool waitForShare(Member &worker);
   uint64_t steal(Member &thief);
   void awaitWorkers();
 
   Member *members = nullptr;
   int memberCount = 0;
-  size_t scratchBytes = 0;
+  int startedCount = 0;
   /// Workers do not survive a fork.
   int processId = 0;
   bool isStopping = false;
   /// The units of work that workers have finished, and have taken, since the pool began.
   alignas(kCacheLine) uint64_t finishedUnits = 0;
   alignas(kCacheLine) uint64_t takenUnits = 0;
+  /// The kernels that the caller has had to do alone.
+  uint64_t loneKernels = 0;
 };
 
 } // namespace kina::rt

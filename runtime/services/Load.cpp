@@ -1,12 +1,25 @@
-#include "base/Pages.h"
 #include "formats/TensorFile.h"
 #include "services/Request.h"
 
 using namespace kina::rt;
 
+static bool lendMemory(kina_context *context, const FileRequest &request, void **tensors,
+                       size_t position) {
+  char *memory = lendBlock(context, context->loans, request.tensors[position].bytes());
+  tensors[position] = memory;
+  request.tensors[position].data = memory;
+  return memory;
+}
+
 static int32_t load(kina_context *context, const FileRequest &request, void **tensors, bool lends) {
   if (!request.isValid())
     return failForMemory(context);
+  if (auto hook = context->options.io.load) {
+    for (size_t i = 0; lends && i < request.tensorCount; ++i)
+      if (!lendMemory(context, request, tensors, i))
+        return KINA_OUT_OF_MEMORY;
+    return request.delegate(context, "load", hook);
+  }
   TensorFile file;
   Message cause;
   if (!file.open(request.path(), cause))
@@ -19,19 +32,16 @@ static int32_t load(kina_context *context, const FileRequest &request, void **te
       tensors[i] = const_cast<char *>(stored.data);
       continue;
     }
-    if (lends) {
-      size_t bytes = stored.view().bytes();
-      tensors[i] = allocatePages(bytes);
-      if (!tensors[i] || !keepMapped(context, tensors[i], mappedLength(bytes)))
-        return failForMemory(context);
-    }
+    if (lends && !lendMemory(context, request, tensors, i))
+      return KINA_OUT_OF_MEMORY;
     if (!readTensor(file.input(), stored, static_cast<char *>(tensors[i]), cause))
       return request.fail(context, "load", cause);
   }
   if (!lends)
     return KINA_OK;
   Span mapping = file.input().release();
-  return keepMapped(context, mapping.data, mapping.size) ? KINA_OK : failForMemory(context);
+  return lendMapping(context, context->loans, mapping.data, mapping.size) ? KINA_OK
+                                                                          : KINA_OUT_OF_MEMORY;
 }
 
 /// Copies into the results' memory.

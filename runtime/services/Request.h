@@ -53,6 +53,25 @@ public:
     message.add("%s: cannot %s '%s': %s", strings[0], verb, path(), cause.text());
     return rt::fail(context, KINA_IO_ERROR, message.text());
   }
+
+  /// Leaves the work to the caller's `load` or `save`.
+  kina_status delegate(kina_context *context, const char *verb,
+                       decltype(kina_io::load) hook) const {
+    size_t bytes = tensorCount * sizeof(kina_named_tensor);
+    auto *named = static_cast<kina_named_tensor *>(allocate(context, bytes));
+    if (!named)
+      return KINA_OUT_OF_MEMORY;
+    for (size_t i = 0; i < tensorCount; ++i)
+      named[i] = {names()[i], const_cast<char *>(tensors[i].data), tensors[i].sizes,
+                  int32_t(tensors[i].rank), tensors[i].element};
+    kina_status status = hook(context->options.io.user, path(), named, int32_t(tensorCount));
+    release(context, named, bytes);
+    if (status == KINA_OK)
+      return status;
+    Message cause;
+    cause.add("the caller's hook failed with status %d", int(status));
+    return fail(context, verb, cause);
+  }
 };
 
 inline kina_status failForMemory(kina_context *context) {

@@ -8,6 +8,8 @@ extern "C" int32_t kina_rt_save(kina_context *context, const char *payload, cons
   FileRequest request(payload, integers, tensors);
   if (!request.isValid())
     return failForMemory(context);
+  if (auto hook = context->options.io.save)
+    return request.delegate(context, "save", hook);
   Message cause;
   if (!saveTensors(request.path(), request.names(), request.tensors, request.tensorCount, cause))
     return request.fail(context, "save", cause);

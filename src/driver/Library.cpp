@@ -39,7 +39,7 @@ static std::vector<Parameter> describe(const kina_parameter *parameters, int32_t
   for (const kina_parameter &parameter : ArrayRef(parameters, count)) {
     TensorSpec type{kina_element_type(parameter.element_type),
                     {parameter.sizes, parameter.sizes + parameter.rank}};
-    result.push_back({parameter.name, type, parameter.is_constant != 0, {}});
+    result.push_back({parameter.name, type, (parameter.flags & KINA_PARAMETER_CONSTANT) != 0, {}});
     if (parameter.donated_to >= 0)
       result.back().donatedTo = parameter.donated_to;
   }
@@ -121,9 +121,10 @@ llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_p
     call->results.push_back({value.data(), type.sizes.data()});
 
   const kina_library &interface = call->library->interface();
-  kina_options options{sizeof(kina_options), threads};
-  if (interface.create(&options, &call->context) != KINA_OK)
-    return createStringError("not enough memory for the program's intermediate values");
+  kina_options options = KINA_DEFAULT_OPTIONS;
+  options.threads = threads;
+  if (llvm::Error error = call->check(interface.create(&options, &call->context)))
+    return error;
   if (llvm::Error error =
           call->check(interface.bind_constants(call->context, call->entry, call->arguments.data())))
     return error;

@@ -1,6 +1,7 @@
 // Loads a compiled library and calls it.
 #pragma once
 
+#include "kina/abi.h"
 #include "support/Tensor.h"
 #include "target/CpuTarget.h"
 

@@ -1,7 +1,7 @@
 // What a caller needs to know of an entry point.
 #pragma once
 
-#include "kina/abi.h"
+#include "kina/elements.h"
 #include "support/Mlir.h"
 
 #include <optional>

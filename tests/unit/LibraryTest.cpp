@@ -51,7 +51,7 @@ TEST(Library, DescribesItsEntries) {
   const kina_entry &entry = interface().entries[0];
   EXPECT_STREQ(entry.name, "main");
   ASSERT_EQ(entry.argument_count, 2);
-  EXPECT_TRUE(entry.arguments[0].is_constant);
+  EXPECT_TRUE(entry.arguments[0].flags & KINA_PARAMETER_CONSTANT);
   EXPECT_EQ(entry.arguments[1].sizes[0], KINA_DYNAMIC);
   EXPECT_EQ(entry.results[0].element_type, KINA_F32);
 }
@@ -86,8 +86,10 @@ TEST(Library, RefusesWrongCalls) {
     return caller.error();
   };
   EXPECT_EQ(refusal(1, {x, nullptr}, {x, &three}), "the library has no such entry");
-  EXPECT_EQ(refusal(0, {x, &three}, {x, &three}), "argument 0 of @main has the wrong sizes");
-  EXPECT_EQ(refusal(0, {x, nullptr}, {x, &negative}), "argument 1 of @main has the wrong sizes");
+  EXPECT_EQ(refusal(0, {x, &three}, {x, &three}),
+            "argument 0 of @main has size 3 in dimension 0, not 2");
+  EXPECT_EQ(refusal(0, {x, nullptr}, {x, &negative}),
+            "argument 1 of @main has size -1 in dimension 0");
   EXPECT_EQ(refusal(0, {x, nullptr}, {x, nullptr}), "argument 1 of @main needs `sizes`");
   EXPECT_EQ(refusal(0, {}, {x, &three}), "argument 0 of @main has no data");
 }

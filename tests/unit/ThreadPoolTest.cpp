@@ -13,8 +13,13 @@ namespace {
 
 class Pool {
 public:
-  explicit Pool(int threads) : pool(ThreadPool::create(threads, scratch, sizeof(scratch))) {}
-  ~Pool() { pool->destroy(); }
+  explicit Pool(int threads)
+      : scratch(threads), memory(std::aligned_alloc(128, ThreadPool::bytesFor(threads))),
+        pool(ThreadPool::start(memory, threads, scratch.data(), 1)) {}
+  ~Pool() {
+    pool->stop();
+    std::free(memory);
+  }
 
   template <typename Kernel>
   void run(int64_t count, const Kernel &kernel) {
@@ -24,9 +29,9 @@ public:
     pool->run(call, &kernel, count);
   }
 
-  char scratch[64] = {};
-
 private:
+  std::vector<char> scratch;
+  void *memory;
   ThreadPool *pool;
 };
 

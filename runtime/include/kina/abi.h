@@ -1,62 +1,65 @@
-/* The one interface to a compiled library. C99. */
+/* The one interface to a compiled library. C99.
+
+   It only grows. Enumerations and flags gain values, `kina_options` and `kina_library` gain fields
+   at their ends and carry their sizes, and `reserved` fields, zero until then, gain meanings. */
 #ifndef KINA_ABI_H
 #define KINA_ABI_H
 
-#include <stdint.h>
+#include "kina/elements.h"
+
+#include <stddef.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 #define KINA_FORMAT_VERSION 1
-#define KINA_DYNAMIC (-1)
-
-/* i1 takes a byte (0 or 1). 4-bit types are two to a byte, low nibble first. */
-typedef enum kina_element_type {
-  KINA_I1,
-  KINA_I4,
-  KINA_I8,
-  KINA_I16,
-  KINA_I32,
-  KINA_I64,
-  KINA_U4,
-  KINA_U8,
-  KINA_U16,
-  KINA_U32,
-  KINA_U64,
-  KINA_F8E4M3FN,
-  KINA_F8E5M2,
-  KINA_F16,
-  KINA_BF16,
-  KINA_F32,
-  KINA_F64,
-  KINA_COMPLEX_F32,
-  KINA_COMPLEX_F64
-} kina_element_type;
 
 typedef enum kina_status {
   KINA_OK,
   KINA_INVALID_ARGUMENT,
   KINA_OUT_OF_MEMORY,
+  /* One of the program's own checks, such as that two sizes agree. */
   KINA_CHECK_FAILED,
   KINA_IO_ERROR,
-  KINA_UNAVAILABLE
+  /* The machine lacks what the library needs: an instruction, a device or a system library. */
+  KINA_UNAVAILABLE,
+  KINA_DEVICE_ERROR,
+  KINA_COMMUNICATION_ERROR
 } kina_status;
 
-/* Dense, row-major and aligned to its element. `sizes` has one entry for each dimension, and may
-   be null when none is dynamic. */
+/* Dense, row-major and aligned to its element. */
 typedef struct kina_tensor {
   void *data;
+  /* One for each dimension. May be null when none is dynamic. */
   int64_t *sizes;
+  /* Only for a result with dynamic sizes: the bytes that the caller offers at `data`. With 0, the
+     call points `data` at the context's own memory, which lasts until the next call has ended. */
+  int64_t capacity;
 } kina_tensor;
 
+enum {
+  /* Keeps its value between calls, as a weight does. */
+  KINA_PARAMETER_CONSTANT = 1,
+  /* A constant that binding reads, to pack it or to compute from it. */
+  KINA_PARAMETER_READ_BY_BINDING = 2,
+  /* A constant that calls read, so its memory must last while it is bound. */
+  KINA_PARAMETER_READ_BY_CALLS = 4
+};
+
+/* An argument or result. */
 typedef struct kina_parameter {
   const char *name;
   const int64_t *sizes; /* KINA_DYNAMIC where the call decides. */
+  /* For each dimension, a number that it shares with the entry's other dimensions that must equal
+     it; -1 for a static one. Null when all are static. */
+  const int32_t *size_symbols;
+  int64_t bytes; /* KINA_DYNAMIC if a size is. */
   int32_t rank;
   int32_t element_type; /* A kina_element_type. */
-  int32_t is_constant;
-  int32_t donated_to; /* The result that may share this argument's memory, or -1. */
+  uint32_t flags;       /* KINA_PARAMETER_* */
+  int32_t donated_to;   /* The result that may share this argument's memory, or -1. */
+  const void *reserved[2];
 } kina_parameter;
 
 typedef struct kina_entry {
@@ -65,13 +68,62 @@ typedef struct kina_entry {
   const kina_parameter *results;
   int32_t argument_count;
   int32_t result_count;
+  const void *reserved[2];
 } kina_entry;
 
-/* Zero is every field's default. */
+/* Supplies a context's memory. Only threads that are inside the library's functions call it. */
+typedef struct kina_allocator {
+  void *user;
+  /* Returns null to refuse. */
+  void *(*allocate)(void *user, size_t bytes, size_t alignment);
+  void (*release)(void *user, void *memory, size_t bytes);
+} kina_allocator;
+
+/* Takes the place of a context's own threads. */
+typedef struct kina_thread_pool {
+  void *user;
+  /* Calls `task(state, i)` once for each i in [0, count), on any threads and in any order, and
+     returns when all have ended. `count` is at most `kina_options.threads`. */
+  void (*run)(void *user, void (*task)(void *state, int32_t index), void *state, int32_t count);
+} kina_thread_pool;
+
+typedef struct kina_named_tensor {
+  const char *name;
+  void *data;
+  const int64_t *sizes;
+  int32_t rank;
+  int32_t element_type;
+} kina_named_tensor;
+
+/* What a program's own `print`, `load` and `save` do. With a null hook they use standard output
+   and files. */
+typedef struct kina_io {
+  void *user;
+  /* The line has no newline at its end. */
+  void (*print)(void *user, const char *line);
+  /* Fills in the elements of each tensor. */
+  kina_status (*load)(void *user, const char *path, const kina_named_tensor *tensors,
+                      int32_t count);
+  kina_status (*save)(void *user, const char *path, const kina_named_tensor *tensors,
+                      int32_t count);
+  /* Binding has finished reading this constant. Freeing it here, if calls do not read it, keeps
+     the weights from being in memory twice. */
+  void (*constant_read)(void *user, int32_t entry, int32_t argument);
+} kina_io;
+
+/* Start from KINA_DEFAULT_OPTIONS. The context keeps a copy. */
 typedef struct kina_options {
-  uint32_t size;   /* sizeof(kina_options), so that fields can be added. */
+  uint64_t size;   /* sizeof(kina_options) */
   int32_t threads; /* 0: the cores that affinity and the cgroup quota allow. */
+  int32_t device;  /* 0: the best Vulkan device. Otherwise 1 + its number in `kina devices`. */
+  /* A safetensors file that supplies constant arguments, by name or else by position. */
+  const char *weights;
+  kina_allocator allocator;
+  kina_thread_pool thread_pool;
+  kina_io io;
 } kina_options;
+
+#define KINA_DEFAULT_OPTIONS {sizeof(kina_options), 0, 0, 0, {0, 0, 0}, {0, 0}, {0, 0, 0, 0, 0}}
 
 /* Holds all state. One thread at a time may use it; contexts are independent. */
 typedef struct kina_context kina_context;
@@ -88,25 +140,38 @@ typedef struct kina_kernel_profile {
 
 typedef struct kina_library {
   uint32_t format_version;
-  int32_t entry_count;
+  uint32_t size; /* sizeof(kina_library) when the library was compiled. */
   const kina_entry *entries;
+  int32_t entry_count;
+  int32_t reserved;
+  /* The triple and processor that it was compiled for. */
+  const char *triple;
+  const char *processor;
 
+  /* `options` may be null. After a failure too, `*context` is to be destroyed, and until then
+     `error_message` tells the cause. */
   kina_status (*create)(const kina_options *options, kina_context **context);
-  /* Runs the entry's initialiser, which reads only the constant arguments. May be repeated. */
+  /* Takes an entry's constant arguments and does the work that depends only on them. A constant
+     without data, or every one if `arguments` is null, comes from the weights file. Repeat it when
+     a constant's elements have changed. */
   kina_status (*bind_constants)(kina_context *context, int32_t entry, const kina_tensor *arguments);
-  /* Takes every argument, the constant ones too, and binds those if that has not been done. The
-     caller supplies the memory of each result whose sizes are static. For any other, the call
-     fills in `sizes` and points `data` at memory that the context keeps until the next call. */
+  /* Checks the arguments' sizes and fills in each result's `sizes`, with KINA_DYNAMIC for one that
+     depends on data. Reads and writes no `data`. */
+  kina_status (*result_sizes)(kina_context *context, int32_t entry, const kina_tensor *arguments,
+                              kina_tensor *results);
+  /* `arguments` has a place for every argument. Constants are bound first if they never were, or
+     if one's address has changed; a constant without data stays as it is bound. No result may
+     overlap an argument, other than one that is donated to it. */
   kina_status (*call)(kina_context *context, int32_t entry, const kina_tensor *arguments,
                       kina_tensor *results);
   void (*destroy)(kina_context *context);
-  /* The source location and cause of the last failure. */
+  /* The source location and cause of the last failure. Never null, even if `context` is. */
   const char *(*error_message)(const kina_context *context);
   /* Returns the number of kernels. */
   int32_t (*profile)(const kina_context *context, const kina_kernel_profile **kernels);
 } kina_library;
 
-/* The one symbol that a library exports. */
+/* What every shared library exports, for programs that load it with dlopen. */
 const kina_library *kina_query_library(void);
 
 #ifdef __cplusplus

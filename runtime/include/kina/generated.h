@@ -23,14 +23,26 @@ typedef int32_t (*kina_function)(const kina_frame *frame, const kina_tensor *arg
 typedef struct kina_entry_code {
   kina_function initialize; /* Null when there is nothing to prepare. */
   kina_function run;
+  /* Writes the dynamic sizes of the results. Null when every size is static. */
+  kina_function compute_sizes;
+  /* For each result, the slot in which `run` leaves it, or -1. Null when there is none. */
+  const int64_t *result_slots;
   int64_t constant_bytes;
 } kina_entry_code;
 
+typedef struct kina_weights_reader kina_weights_reader;
+extern const kina_weights_reader kina_rt_weights_reader;
+
 typedef struct kina_program {
-  const kina_entry *entries;
+  kina_library library;
   const kina_entry_code *code;
   const kina_kernel_profile *kernels; /* With zero counts; a context keeps its own copy. */
-  int64_t entry_count;
+  /* The instruction sets that the code may use, as LLVM names them, each between commas. */
+  const char *features;
+  /* kina_rt_start_workers, or null if no kernel is worth sharing out. */
+  kina_status (*start_workers)(kina_context *context);
+  /* &kina_rt_weights_reader, or null if no argument is constant. */
+  const kina_weights_reader *weights_reader;
   int64_t kernel_count;
   int64_t slot_count;
   int64_t arena_bytes;
@@ -40,8 +52,25 @@ typedef struct kina_program {
 /* Defined by generated code. */
 extern const kina_program kina_rt_program;
 
+/* The functions of `kina_library`. */
+kina_status kina_rt_create(const kina_options *options, kina_context **context);
+kina_status kina_rt_bind_constants(kina_context *context, int32_t entry,
+                                   const kina_tensor *arguments);
+kina_status kina_rt_result_sizes(kina_context *context, int32_t entry, const kina_tensor *arguments,
+                                 kina_tensor *results);
+kina_status kina_rt_call(kina_context *context, int32_t entry, const kina_tensor *arguments,
+                         kina_tensor *results);
+void kina_rt_destroy(kina_context *context);
+const char *kina_rt_error_message(const kina_context *context);
+int32_t kina_rt_profile(const kina_context *context, const kina_kernel_profile **kernels);
+
+/* An initialiser calls this once it has read a constant argument for the last time. */
+void kina_rt_constant_read(kina_context *context, int64_t argument);
+
 /* Runs tasks [begin, end) of a kernel; `scratch` belongs to the thread. */
 typedef void (*kina_kernel)(const void *captures, int64_t begin, int64_t end, char *scratch);
+
+kina_status kina_rt_start_workers(kina_context *context);
 
 /* Runs tasks [0, count) on the context's threads, the caller among them. Results do not depend on
    how the tasks are shared out. */

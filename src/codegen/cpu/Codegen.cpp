@@ -1,6 +1,7 @@
 #include "codegen/cpu/Codegen.h"
 
 #include "codegen/cpu/Backend.h"
+#include "codegen/cpu/Descriptor.h"
 #include "codegen/cpu/Host.h"
 #include "plan/Arena.h"
 
@@ -9,7 +10,7 @@
 namespace kina::cpu {
 
 static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature &signature) {
-  EntryCode code{&signature};
+  EntryCode code{&signature, entry};
   if (auto name = entry->getAttrOfType<FlatSymbolRefAttr>(kInitializerAttr)) {
     auto initializer = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(entry, name);
     for (Type type : initializer.getResultTypes()) {
@@ -17,6 +18,7 @@ static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature
       code.constantBytes +=
           llvm::alignTo(staticBytes(cast<RankedTensorType>(type)), kBufferAlignment);
     }
+    code.initializer = initializer;
     code.initialize = emitHostFunction(library, initializer, code);
   }
   code.run = emitHostFunction(library, entry, code);
@@ -44,7 +46,7 @@ FailureOr<std::vector<std::string>> generateCode(ModuleOp module, ArrayRef<Signa
   }
   if (hasFailed)
     return failure();
-  library.describe(emitted);
+  describeLibrary(library, emitted);
   if (llvm::verifyModule(code, &llvm::errs()))
     llvm::report_fatal_error("the generated code is not valid");
   return compileLibrary(library);

@@ -1,10 +1,10 @@
 #include "codegen/cpu/Host.h"
 
+#include "codegen/cpu/Descriptor.h"
 #include "codegen/cpu/Elements.h"
 #include "codegen/cpu/Launch.h"
 #include "codegen/cpu/Scalar.h"
 #include "kina/generated.h"
-#include "support/Diagnostics.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -39,6 +39,8 @@ public:
       Reg from = address(donation.from);
       b.branch(b.CreateICmpNE(from, address(donation.to)), [&] { transfer(donation); });
     }
+    if (isInitializer)
+      lastReads = findLastReads(plan, function, *entry.signature);
     emitSteps(plan.steps);
     if (!isInitializer)
       reportDynamicResults(function.front().getTerminator()->getOperands());
@@ -156,6 +158,8 @@ private:
                   AssertOp, CallRuntimeOp>([&](auto op) { emit(op); })
             .Default([&](Operation *op) { emitScalar(op); });
       }
+      for (int64_t argument : lastReads.lookup(&step))
+        b.callExternal("kina_rt_constant_read", b.getVoidTy(), {context, b.size(argument)});
     }
   }
 
@@ -203,15 +207,9 @@ private:
   }
 
   void emit(AssertOp op) {
-    b.branch(b.CreateNot(scalar(op.getCondition())), [&] {
-      std::string place = formatPlace(op.getLoc());
-      Reg message = library.text((place.empty() ? "" : place + ": ") + op.getMessage().str());
-      Reg operands[] = {context, message, integerArray(op.getValues()),
-                        b.size(op.getValues().size())};
-      b.CreateRet(b.callExternal("kina_rt_fail", b.getInt32Ty(), operands));
-      // A check that is known to fail still has code after it.
-      b.SetInsertPoint(b.newBlock());
-    });
+    library.emitCheck(b, context, op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+                        return scalar(operand);
+                      }));
   }
 
   void emit(CallRuntimeOp op) {
@@ -329,6 +327,8 @@ private:
   Reg arguments, results, context, arena, constants;
   Launcher launcher;
   DenseMap<Value, Reg> scalars;
+  /// The constants that an initialiser is done with after each step.
+  DenseMap<const Step *, SmallVector<int64_t>> lastReads;
   /// Of arguments and of what loops and branches pass on.
   DenseMap<Value, SmallVector<Reg>> dynamicSizes;
   /// For buffers whose address is known only at run time.
@@ -337,15 +337,14 @@ private:
 
 } // namespace
 
-llvm::Function *emitHostFunction(Library &library, func::FuncOp function, const EntryCode &entry) {
-  llvm::IRBuilder<> b(library.module.getContext());
-  auto *type =
-      llvm::FunctionType::get(b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy(), b.getPtrTy()}, false);
-  llvm::Function *code = llvm::Function::Create(type, llvm::Function::InternalLinkage,
-                                                "kina.host." + function.getName(), library.module);
+llvm::Function *emitHostFunction(Library &library, func::FuncOp function, EntryCode &entry) {
+  llvm::Function *code = library.newHostFunction("host." + function.getName());
   Plan plan = makePlan(function, {library.options.reuseMemory, library.target.l2Bytes});
   library.arenaBytes = std::max(library.arenaBytes, plan.arenaBytes);
   library.slotCount = std::max(library.slotCount, plan.slotCount);
+  if (function.isPublic())
+    for (const Buffer *result : plan.results)
+      entry.resultSlots.push_back(result->kind == Buffer::Kind::Slot ? result->place : -1);
   HostEmitter(library, code, plan, entry, /*isInitializer=*/function.isPrivate()).run(function);
   // Straight-line code runs once a call, and LLVM's scheduler is slow on its one long block.
   if (!function.walk([](LoopLikeOpInterface) { return WalkResult::interrupt(); }).wasInterrupted())

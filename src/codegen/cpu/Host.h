@@ -6,6 +6,6 @@
 namespace kina::cpu {
 
 /// Plans `function`, which is the entry or its initialiser, and emits it as a `kina_function`.
-llvm::Function *emitHostFunction(Library &library, func::FuncOp function, const EntryCode &entry);
+llvm::Function *emitHostFunction(Library &library, func::FuncOp function, EntryCode &entry);
 
 } // namespace kina::cpu

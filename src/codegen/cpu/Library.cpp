@@ -1,11 +1,19 @@
 #include "codegen/cpu/Library.h"
 
 #include "codegen/cpu/KernelScope.h"
+#include "support/Diagnostics.h"
 
 #include "llvm/IR/StructuralHash.h"
 #include "llvm/Transforms/Utils/FunctionComparator.h"
 
 namespace kina::cpu {
+
+llvm::Function *Library::newHostFunction(const Twine &name) {
+  llvm::IRBuilder<> b(module.getContext());
+  auto *type =
+      llvm::FunctionType::get(b.getInt32Ty(), {b.getPtrTy(), b.getPtrTy(), b.getPtrTy()}, false);
+  return llvm::Function::Create(type, llvm::Function::InternalLinkage, "kina." + name, module);
+}
 
 llvm::Function *Library::newKernel(StringRef name) {
   // Hidden rather than internal, since kernels are compiled into several objects.
@@ -77,54 +85,19 @@ llvm::Constant *Library::text(StringRef characters) {
   return global(llvm::ConstantDataArray::getString(module.getContext(), characters));
 }
 
-llvm::Constant *Library::array(ArrayRef<llvm::Constant *> items) {
-  if (items.empty())
-    return llvm::ConstantPointerNull::get(llvm::PointerType::getUnqual(module.getContext()));
-  return global(
-      llvm::ConstantArray::get(llvm::ArrayType::get(items[0]->getType(), items.size()), items));
-}
-
-// The structs below follow kina/abi.h and kina/generated.h field by field.
-
-llvm::Constant *Library::describe(ArrayRef<Parameter> parameters) {
-  llvm::IRBuilder<> b(module.getContext());
-  SmallVector<llvm::Constant *> described;
-  for (const Parameter &parameter : parameters) {
-    SmallVector<llvm::Constant *> sizes;
-    for (int64_t size : parameter.type.sizes)
-      sizes.push_back(b.getInt64(size));
-    described.push_back(llvm::ConstantStruct::getAnon(
-        {text(parameter.name), array(sizes), b.getInt32(sizes.size()),
-         b.getInt32(parameter.type.element), b.getInt32(parameter.isConstant),
-         b.getInt32(parameter.donatedTo.value_or(-1))}));
-  }
-  return array(described);
-}
-
-void Library::describe(ArrayRef<EntryCode> entries) {
-  llvm::IRBuilder<> b(module.getContext());
-  SmallVector<llvm::Constant *> interfaces, codes, kernelProfiles;
-  for (const EntryCode &entry : entries) {
-    const Signature &signature = *entry.signature;
-    interfaces.push_back(llvm::ConstantStruct::getAnon(
-        {text(signature.name), describe(signature.arguments), describe(signature.results),
-         b.getInt32(signature.arguments.size()), b.getInt32(signature.results.size())}));
-    llvm::Constant *initialize = entry.initialize ? entry.initialize : array({});
-    codes.push_back(
-        llvm::ConstantStruct::getAnon({initialize, entry.run, b.getInt64(entry.constantBytes)}));
-  }
-  for (const KernelProfile &profile : profiles)
-    kernelProfiles.push_back(llvm::ConstantStruct::getAnon(
-        {text(profile.description), text(profile.location), b.getInt64(profile.flops),
-         b.getInt64(profile.bytes), b.getInt64(0), b.getInt64(0)}));
-
-  auto *program = cast<llvm::GlobalVariable>(global(llvm::ConstantStruct::getAnon(
-      {array(interfaces), array(codes), array(kernelProfiles), b.getInt64(entries.size()),
-       b.getInt64(profiles.size()), b.getInt64(slotCount), b.getInt64(arenaBytes),
-       b.getInt64(scratchBytes)})));
-  program->setName("kina_rt_program");
-  program->setLinkage(llvm::GlobalValue::ExternalLinkage);
-  program->setVisibility(llvm::GlobalValue::HiddenVisibility);
+void Library::emitCheck(CodeBuilder &b, Reg context, AssertOp check, ArrayRef<Reg> operands) {
+  b.branch(b.CreateNot(operands.front()), [&] {
+    ArrayRef<Reg> values = operands.drop_front();
+    Variable array = b.variable(b.getInt64Ty(), std::max<int64_t>(values.size(), 1));
+    for (auto [position, value] : llvm::enumerate(values))
+      b.CreateStore(value, b.CreateConstGEP1_64(b.getInt64Ty(), array, position));
+    std::string place = formatPlace(check.getLoc());
+    Reg message = text((place.empty() ? "" : place + ": ") + check.getMessage().str());
+    b.CreateRet(b.callExternal("kina_rt_fail", b.getInt32Ty(),
+                               {context, message, array, b.size(values.size())}));
+    // A check that is known to fail still has code after it.
+    b.SetInsertPoint(b.newBlock());
+  });
 }
 
 } // namespace kina::cpu

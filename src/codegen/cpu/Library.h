@@ -17,11 +17,16 @@ struct KernelProfile {
 
 struct EntryCode {
   const Signature *signature;
+  func::FuncOp function;
+  /// Null if there is nothing to prepare.
+  func::FuncOp initializer;
   llvm::Function *initialize = nullptr;
   llvm::Function *run = nullptr;
   /// Where each result of the initialiser lies among the entry's constants.
   SmallVector<int64_t> constantOffsets;
   int64_t constantBytes = 0;
+  /// The slot in which each result ends up, or -1.
+  SmallVector<int64_t> resultSlots;
 };
 
 class Library {
@@ -29,6 +34,8 @@ public:
   Library(llvm::Module &module, const CpuTarget &target, const CodegenOptions &options)
       : module(module), target(target), options(options) {}
 
+  /// A `kina_function`.
+  llvm::Function *newHostFunction(const Twine &name);
   llvm::Function *newKernel(StringRef name);
   /// Gives an identical earlier kernel, and erases this one, if there is such a kernel.
   llvm::Function *finishKernel(llvm::Function *kernel);
@@ -40,8 +47,8 @@ public:
   llvm::Constant *text(StringRef characters);
   llvm::Constant *global(llvm::Constant *value);
 
-  /// Defines `kina_rt_program`.
-  void describe(ArrayRef<EntryCode> entries);
+  /// Returns the failure from the host function that `b` is in, unless the check holds.
+  void emitCheck(CodeBuilder &b, Reg context, AssertOp check, ArrayRef<Reg> operands);
 
   llvm::Module &module;
   const CpuTarget &target;
@@ -51,9 +58,6 @@ public:
   int64_t slotCount = 0, arenaBytes = 0, scratchBytes = 0;
 
 private:
-  llvm::Constant *describe(ArrayRef<Parameter> parameters);
-  llvm::Constant *array(ArrayRef<llvm::Constant *> items);
-
   std::map<uint64_t, SmallVector<llvm::Function *, 1>> kernelsByHash;
   DenseMap<Attribute, llvm::Constant *> literals;
   llvm::Function *copier = nullptr;

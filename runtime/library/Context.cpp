@@ -1,0 +1,141 @@
+// Creates and destroys contexts.
+#include "library/Context.h"
+
+#include "base/Cores.h"
+#include "library/Memory.h"
+#include "library/Processor.h"
+#include "library/Weights.h"
+
+namespace kina::rt {
+
+static const kina_program &program = kina_rt_program;
+
+/// More is a mistake, and would take long to fail.
+constexpr int32_t kMostThreads = 4096;
+
+/// Places a context's tables after it. With no context, it only measures them.
+static size_t layOut(kina_context *context) {
+  size_t bytes = sizeof(kina_context);
+  auto place = [&]<typename T>(T *&table, int64_t count) {
+    table = context ? reinterpret_cast<T *>(reinterpret_cast<char *>(context) + bytes) : nullptr;
+    bytes += count * sizeof(T);
+  };
+  kina_context unplaced;
+  kina_context &tables = context ? *context : unplaced;
+  place(tables.entries, program.library.entry_count);
+  place(tables.slots, program.slot_count);
+  place(tables.kernels, program.kernel_count);
+  for (int32_t i = 0; i < program.library.entry_count; ++i) {
+    const kina_entry &entry = program.library.entries[i];
+    EntryState unplacedState = {};
+    EntryState &state = context ? context->entries[i] : unplacedState;
+    int64_t sizeCount = 0;
+    for (int32_t j = 0; j < entry.argument_count; ++j) {
+      if (entry.arguments[j].flags & KINA_PARAMETER_CONSTANT) {
+        state.hasConstants = true;
+        sizeCount += entry.arguments[j].rank;
+      }
+    }
+    place(state.arguments, entry.argument_count);
+    place(state.constantSizes, sizeCount);
+  }
+  return bytes;
+}
+
+/// What is wrong with the options, or null. Takes what it can of them in any case.
+static const char *readOptions(const kina_options *given, kina_options &known) {
+  if (!given)
+    return nullptr;
+  constexpr uint64_t kLargestSize = 4096;
+  if (given->size < sizeof(known) || given->size > kLargestSize)
+    return "the options have the wrong `size`; start from KINA_DEFAULT_OPTIONS";
+  known = *given;
+  for (size_t offset = sizeof(known); offset < given->size; ++offset)
+    if (reinterpret_cast<const char *>(given)[offset] != 0)
+      return "an option is set that is newer than this library";
+  if (known.threads < 0 || known.threads > kMostThreads)
+    return "`threads` must be from 0 to 4096";
+  if (known.weights && !program.weights_reader)
+    return "there are `weights`, but the library was compiled with no constant arguments";
+  return known.device < 0 ? "`device` cannot be negative" : nullptr;
+}
+
+/// Allocates all that calls with static sizes need, so that even the first allocates nothing.
+static bool prepare(kina_context *context) {
+  if (const char *feature = findMissingFeature(program.features)) {
+    Message message;
+    message.add("code for %s cannot run on this machine, which lacks %s", program.library.processor,
+                feature);
+    fail(context, KINA_UNAVAILABLE, message.text());
+    return false;
+  }
+  if (context->options.threads == 0)
+    context->options.threads = availableCores();
+  for (int64_t i = 0; i < program.kernel_count; ++i)
+    context->kernels[i] = program.kernels[i];
+
+  auto reserve = [&](char *&block, int64_t bytes) {
+    block = bytes == 0 ? nullptr : allocateBlock(context, bytes);
+    return block || bytes == 0;
+  };
+  for (int32_t i = 0; i < program.library.entry_count; ++i)
+    if (!reserve(context->entries[i].constants, program.code[i].constant_bytes))
+      return false;
+  return reserve(context->arena, program.arena_bytes) &&
+         reserve(context->scratch, program.scratch_bytes) &&
+         (!program.start_workers || program.start_workers(context) == KINA_OK);
+}
+
+} // namespace kina::rt
+
+using namespace kina::rt;
+
+kina_status kina_rt_create(const kina_options *options, kina_context **result) {
+  if (!result)
+    return KINA_INVALID_ARGUMENT;
+  kina_options known = {};
+  const char *problem = readOptions(options, known);
+  size_t bytes = layOut(nullptr);
+  kina_context *context = *result =
+      static_cast<kina_context *>(allocateRecord(known.allocator, bytes));
+  if (!context)
+    return KINA_OUT_OF_MEMORY;
+  context->program = &program;
+  context->options = known;
+  context->bytes = bytes;
+  layOut(context);
+  if (problem)
+    return fail(context, KINA_INVALID_ARGUMENT, problem);
+  context->isUsable = prepare(context);
+  if (context->isUsable && known.weights)
+    context->isUsable = program.weights_reader->open(context, known.weights) == KINA_OK;
+  return kina_status(context->status);
+}
+
+void kina_rt_destroy(kina_context *context) {
+  if (!context)
+    return;
+  if (context->program != &program)
+    return context->program->library.destroy(context);
+  while (Attachment *attachment = context->attachments) {
+    context->attachments = attachment->next;
+    attachment->destroy(context, attachment);
+  }
+  for (int32_t i = 0; i < program.library.entry_count; ++i)
+    releaseBlock(context, context->entries[i].constants, program.code[i].constant_bytes);
+  for (int64_t i = 0; i < program.slot_count; ++i) {
+    const Slot &slot = context->slots[i];
+    releaseBlock(context, slot.block.memory, slot.block.bytes);
+    releaseBlock(context, slot.spare.memory, slot.spare.bytes);
+  }
+  releaseBlock(context, context->arena, program.arena_bytes);
+  releaseBlock(context, context->scratch, program.scratch_bytes);
+  releaseRecord(context->options.allocator, context, context->bytes);
+}
+
+int32_t kina_rt_profile(const kina_context *context, const kina_kernel_profile **kernels) {
+  if (!context || !kernels || context->program != &program || !context->isUsable)
+    return 0;
+  *kernels = context->kernels;
+  return int32_t(program.kernel_count);
+}

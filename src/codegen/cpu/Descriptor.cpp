@@ -1,0 +1,167 @@
+// The records here follow kina/abi.h and kina/generated.h field by field.
+#include "codegen/cpu/Descriptor.h"
+
+#include "codegen/cpu/Sizes.h"
+#include "kina/generated.h"
+#include "support/Tensor.h"
+
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+
+namespace kina::cpu {
+namespace {
+
+bool readsElements(func::FuncOp function, unsigned argument) {
+  return function &&
+         !llvm::all_of(function.getArgument(argument).getUsers(), llvm::IsaPred<tensor::DimOp>);
+}
+
+uint32_t flagsOf(const EntryCode &entry, unsigned argument) {
+  if (!entry.signature->arguments[argument].isConstant)
+    return 0;
+  return KINA_PARAMETER_CONSTANT |
+         (readsElements(entry.initializer, argument) ? KINA_PARAMETER_READ_BY_BINDING : 0) |
+         (readsElements(entry.function, argument) ? KINA_PARAMETER_READ_BY_CALLS : 0);
+}
+
+std::string listFeatures(const CpuTarget &target) {
+  llvm::Triple triple(target.triple);
+  std::string unused, list = ",";
+  std::unique_ptr<llvm::MCSubtargetInfo> subtarget(
+      llvm::TargetRegistry::lookupTarget(triple, unused)
+          ->createMCSubtargetInfo(triple, target.cpu, target.features));
+  for (const llvm::SubtargetFeatureKV &feature : subtarget->getEnabledProcessorFeatures())
+    list += std::string(feature.Key) + ",";
+  return list;
+}
+
+class Describer {
+public:
+  explicit Describer(Library &library)
+      : library(library), b(library.module.getContext()),
+        null(llvm::ConstantPointerNull::get(b.getPtrTy())) {}
+
+  llvm::Constant *program(ArrayRef<EntryCode> entries) {
+    auto codes = llvm::map_to_vector(entries, [&](const EntryCode &entry) {
+      return record({orNull(entry.initialize), entry.run,
+                     orNull(emitSizeFunction(library, entry.function, *entry.signature)),
+                     llvm::all_of(entry.resultSlots, [](int64_t slot) { return slot < 0; })
+                         ? null
+                         : numbers<int64_t>(entry.resultSlots),
+                     b.getInt64(entry.constantBytes)});
+    });
+    auto kernels = llvm::map_to_vector(library.profiles, [&](const KernelProfile &profile) {
+      return record({library.text(profile.description), library.text(profile.location),
+                     b.getInt64(profile.flops), b.getInt64(profile.bytes), b.getInt64(0),
+                     b.getInt64(0)});
+    });
+    bool hasConstants = llvm::any_of(entries, [](const EntryCode &entry) {
+      return llvm::any_of(entry.signature->arguments, std::mem_fn(&Parameter::isConstant));
+    });
+    bool isParallel = library.module.getFunction("kina_rt_parallel");
+    return record({interface(entries), array(codes), array(kernels),
+                   library.text(listFeatures(library.target)),
+                   isParallel ? runtime("start_workers") : null,
+                   hasConstants ? runtime("weights_reader") : null, b.getInt64(kernels.size()),
+                   b.getInt64(library.slotCount), b.getInt64(library.arenaBytes),
+                   b.getInt64(library.scratchBytes)});
+  }
+
+private:
+  llvm::Constant *interface(ArrayRef<EntryCode> entries) {
+    auto described =
+        llvm::map_to_vector(entries, [&](const EntryCode &entry) { return describe(entry); });
+    return record({b.getInt32(KINA_FORMAT_VERSION), b.getInt32(sizeof(kina_library)),
+                   array(described), b.getInt32(entries.size()), b.getInt32(0),
+                   library.text(library.target.triple), library.text(library.target.cpu),
+                   runtime("create"), runtime("bind_constants"), runtime("result_sizes"),
+                   runtime("call"), runtime("destroy"), runtime("error_message"),
+                   runtime("profile")});
+  }
+
+  llvm::Constant *describe(const EntryCode &entry) {
+    const Signature &signature = *entry.signature;
+    std::vector<SmallVector<int32_t>> symbols = findSizeSymbols(entry.function, signature);
+    SmallVector<llvm::Constant *> arguments, results;
+    for (auto [i, argument] : llvm::enumerate(signature.arguments))
+      arguments.push_back(describe(argument, symbols[i], flagsOf(entry, i)));
+    for (auto [i, result] : llvm::enumerate(signature.results))
+      results.push_back(describe(result, symbols[arguments.size() + i], 0));
+    return record({library.text(signature.name), array(arguments), array(results),
+                   b.getInt32(arguments.size()), b.getInt32(results.size()), null, null});
+  }
+
+  llvm::Constant *describe(const Parameter &parameter, ArrayRef<int32_t> symbols, uint32_t flags) {
+    const TensorSpec &type = parameter.type;
+    return record({library.text(parameter.name), numbers<int64_t>(type.sizes), numbers(symbols),
+                   b.getInt64(byteSizeOf(type).value_or(KINA_DYNAMIC)),
+                   b.getInt32(type.sizes.size()), b.getInt32(type.element), b.getInt32(flags),
+                   b.getInt32(parameter.donatedTo.value_or(-1)), null, null});
+  }
+
+  /// Only its address is taken, so its type does not matter.
+  llvm::Constant *runtime(StringRef name) {
+    return cast<llvm::Constant>(
+        library.module.getOrInsertFunction(("kina_rt_" + name).str(), b.getVoidTy()).getCallee());
+  }
+
+  static llvm::Constant *record(ArrayRef<llvm::Constant *> fields) {
+    return llvm::ConstantStruct::getAnon(fields);
+  }
+
+  llvm::Constant *array(ArrayRef<llvm::Constant *> items) {
+    if (items.empty())
+      return null;
+    return library.global(
+        llvm::ConstantArray::get(llvm::ArrayType::get(items[0]->getType(), items.size()), items));
+  }
+
+  template <typename T>
+  llvm::Constant *numbers(ArrayRef<T> values) {
+    return values.empty() ? null
+                          : library.global(llvm::ConstantDataArray::get(b.getContext(), values));
+  }
+
+  llvm::Constant *orNull(llvm::Constant *pointer) const { return pointer ? pointer : null; }
+
+  Library &library;
+  llvm::IRBuilder<> b;
+  llvm::Constant *null;
+};
+
+void forEachRead(const Plan &plan, const Step &step, function_ref<void(const Buffer *)> visit) {
+  for (Value value : step.reads)
+    visit(plan.placeOf(value));
+  for (const Transfer &transfer : step.transfers)
+    visit(transfer.from);
+  for (const std::vector<Step> &region : step.regions)
+    for (const Step &inner : region)
+      forEachRead(plan, inner, visit);
+}
+
+} // namespace
+
+void describeLibrary(Library &library, ArrayRef<EntryCode> entries) {
+  auto *program = cast<llvm::GlobalVariable>(library.global(Describer(library).program(entries)));
+  program->setName("kina_rt_program");
+  program->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  program->setVisibility(llvm::GlobalValue::HiddenVisibility);
+}
+
+DenseMap<const Step *, SmallVector<int64_t>>
+findLastReads(const Plan &plan, func::FuncOp initializer, const Signature &signature) {
+  SmallVector<const Step *> last(signature.arguments.size(), &plan.steps.back());
+  for (const Step &step : plan.steps) {
+    forEachRead(plan, step, [&](const Buffer *buffer) {
+      if (buffer && buffer->kind == Buffer::Kind::Argument)
+        last[buffer->place] = &step;
+    });
+  }
+  DenseMap<const Step *, SmallVector<int64_t>> arguments;
+  for (auto [position, step] : llvm::enumerate(last))
+    if (signature.arguments[position].isConstant && readsElements(initializer, position))
+      arguments[step].push_back(int64_t(position));
+  return arguments;
+}
+
+} // namespace kina::cpu
