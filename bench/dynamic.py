@@ -1,18 +1,17 @@
 """Times a GPT-2 block exported with a symbolic batch and length against its static export.
 
-KINA=build/bin/kina python bench/dynamic.py
+python bench/dynamic.py
 """
 
 import argparse
-import os
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 import jax
 from jax import Array
-from race import Entry, Kina, check, configure, export, to_numpy
+from kina_command import Kina, export
+from timing import check, configure, in_turns, to_numpy
 from workloads import Init, Tree, Workload, block, causal_mask
 
 WIDTH, HEADS, TOKENS = 768, 12, 128
@@ -37,15 +36,14 @@ def main() -> int:
         "symbolic": jax.export.export(jax.jit(layer))(work.weights, shape).mlir_module(),
     }
 
-    binary = os.environ.get("KINA", "build/bin/kina")
     with tempfile.TemporaryDirectory() as scratch:
-        runners = []
+        timers = {}
         for name, text in texts.items():
-            export(Path(scratch, name), text, work, expected)
-            runners.append(Kina(binary, Path(scratch, name), work, options.threads))
-            check(runners[-1].run(1), expected, work.tolerance)
-        rounds = [[runner.bench(Entry()) for runner in runners] for _ in range(options.rounds)]
-    static, symbolic = map(statistics.median, zip(*rounds, strict=True))
+            flags = export(Path(scratch, name), text, work.args, work.weight_count)
+            kina = Kina(flags, options.threads)
+            check(kina.run(1), expected, work.tolerance)
+            timers[name] = kina.median_ms
+        static, symbolic = in_turns(timers, options.rounds).values()
     print(f"static {static:.2f} ms, symbolic {symbolic:.2f} ms: {symbolic / static:.2f} times")
     return 0
 

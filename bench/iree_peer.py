@@ -6,8 +6,12 @@ Weights are given as parameters rather than arguments, so that IREE too packs th
 import functools
 import re
 from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
 
+import machine
 import numpy as np
+from artefacts import kept
 from iree import compiler, runtime
 from workloads import Tree, Workload
 
@@ -53,6 +57,19 @@ def compile_module(text: str, work: Workload, flags: list[str]) -> bytes:
         target_backends=["llvm-cpu"],
         extra_args=flags,
     )
+
+
+def kept_modules(text: str, work: Workload, folder: Path) -> list[bytes]:
+    """One module for each of the settings worth trying."""
+    settings = settings_for(text)
+
+    def fill(into: Path) -> None:
+        for i, flags in enumerate(settings):
+            (into / f"{i}.vmfb").write_bytes(compile_module(text, work, flags))
+
+    version = metadata.version("iree-base-compiler")
+    sources = [text, work.weight_count, settings, version, machine.description()]
+    return [path.read_bytes() for path in kept(folder / "iree", sources, fill).glob("*.vmfb")]
 
 
 @functools.cache

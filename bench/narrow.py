@@ -1,14 +1,12 @@
 """Times matrix-vector products with narrow weights: against f32 in Kina, and against IREE.
 
-    KINA=build/bin/kina python bench/narrow.py
+    python bench/narrow.py
 
 Every result is checked against NumPy first. Contenders take turns, and each time is the median over
 the rounds.
 """
 
 import argparse
-import os
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -19,7 +17,8 @@ import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
-from race import Entry, Kina, Timer, check, configure, time_round, to_numpy
+from kina_command import Kina, export
+from timing import Timer, check, configure, in_turns, time_round, to_numpy
 from workloads import Init, Workload
 
 DEPTH, COLUMNS, GROUP = 4096, 11008, 128
@@ -61,17 +60,14 @@ def in_kina(
     text: str, args: list[np.ndarray], expected: np.ndarray, folder: Path, threads: int
 ) -> Timer:
     """All but the last argument are weights."""
-    folder.mkdir()
-    (folder / "model.mlir").write_text(text)
-    binary = os.environ.get("KINA", "build/bin/kina")
-    kina = Kina(binary, folder, Workload(lambda: (), (), ()), threads)
-    kina.flags.append(f"--constant=0-{len(args) - 2}")
+    flags = export(folder, text, [], weight_count=len(args) - 1)
     for i, array in enumerate(args):
         raw_bytes(array).tofile(folder / f"arg{i}.bin")
         spelling = "x".join([*map(str, array.shape), SPELLINGS[array.dtype.name]])
-        kina.flags.append(f"--input={spelling}=@{folder}/arg{i}.bin")
+        flags.append(f"--input={spelling}=@{folder}/arg{i}.bin")
+    kina = Kina(flags, threads)
     check(kina.run(1), [expected], 1e-4)
-    return partial(kina.bench, Entry())
+    return kina.median_ms
 
 
 def in_iree(weights: np.ndarray, x: np.ndarray, expected: np.ndarray, threads: int) -> Timer:
@@ -129,9 +125,7 @@ def main() -> int:
     options = parser.parse_args()
     configure(options.threads)
     with tempfile.TemporaryDirectory() as scratch:
-        timers = contenders(Path(scratch), options.threads)
-        rounds = [{name: timer() for name, timer in timers.items()} for _ in range(options.rounds)]
-    medians = {name: statistics.median(each[name] for each in rounds) for name in timers}
+        medians = in_turns(contenders(Path(scratch), options.threads), options.rounds)
     for name, ms in medians.items():
         baseline = "i16 by u4, IREE" if name.startswith("i16") else "f32"
         print(f"{name:16} {ms:7.2f} ms  {medians[baseline] / ms:5.2f} times {baseline}")

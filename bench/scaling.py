@@ -1,40 +1,34 @@
 """Compares how Kina's matmuls scale from one thread to several with how a bare FMA loop does.
 
-    KINA=build/bin/kina python bench/scaling.py [NAME...] [--at-least 0.85]
+    python bench/scaling.py [NAME...] [--at-least 0.85]
 
 A shared machine does not always deliver its second core, so the loop is the yardstick. All of the
 contenders take turns, and each rate is the median over the rounds.
 """
 
 import argparse
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from race import Entry, Kina, configure, export
+import machine
+from kina_command import Kina, export
+from timing import configure, in_turns
 from workloads import WORKLOADS
 
 Rate = Callable[[int], float]  # GFLOP/s on this many threads.
 YARDSTICK = "fma loop"
 
 
-def fma_loop(folder: Path) -> Rate:
-    source, binary = Path(__file__).with_name("fma.c"), folder / "fma"
-    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
-    subprocess.run(["clang-22", *flags, source, "-o", binary], check=True)
-    return lambda threads: float(subprocess.check_output([binary, str(threads)]))
-
-
-def kina_workload(binary: str, name: str, folder: Path) -> Rate:
+def kina_workload(name: str, folder: Path) -> Rate:
     work = WORKLOADS[name]()
-    export(folder, work.lower().as_text(), work, expected=[])
-    flops, on_threads = work.flops(), partial(Kina, binary, folder, work)
-    return lambda threads: flops / on_threads(threads).bench(Entry()) / 1e6
+    flags, flops = (
+        export(folder, work.lower().as_text(), work.args, work.weight_count),
+        work.flops(),
+    )
+    return lambda threads: flops / Kina(flags, threads).median_ms() / 1e6
 
 
 def main() -> int:
@@ -52,17 +46,15 @@ def main() -> int:
     if options.threads < 2 or options.rounds < 1:
         parser.error("--threads must be at least 2, and --rounds at least 1")
     configure(options.threads)
-    binary, counts = os.environ.get("KINA", "build/bin/kina"), (1, options.threads)
+    counts = (1, options.threads)
 
     with tempfile.TemporaryDirectory() as scratch:
-        rates = {YARDSTICK: fma_loop(Path(scratch))}
-        rates |= {name: kina_workload(binary, name, Path(scratch, name)) for name in options.names}
-        samples: dict[tuple[str, int], list[float]] = {(n, c): [] for n in rates for c in counts}
-        for _ in range(options.rounds):
-            for (name, threads), values in samples.items():
-                values.append(rates[name](threads))
+        rates: dict[str, Rate] = {YARDSTICK: machine.fma_rate}
+        rates |= {name: kina_workload(name, Path(scratch, name)) for name in options.names}
+        timers = {(name, count): partial(rates[name], count) for name in rates for count in counts}
+        measured = in_turns(timers, options.rounds)
 
-    medians = {name: [statistics.median(samples[name, c]) for c in counts] for name in rates}
+    medians = {name: [measured[name, count] for count in counts] for name in rates}
     scalings = {name: many / one for name, (one, many) in medians.items()}
     ratios = {name: scaling / scalings[YARDSTICK] for name, scaling in scalings.items()}
     print(f"{'GFLOP/s':15} 1 thread {options.threads:2} threads  scaling  / fma")

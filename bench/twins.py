@@ -1,27 +1,17 @@
-"""The workloads in PyTorch, for eager, Inductor and ONNX Runtime.
+"""workloads.py in PyTorch, for eager, Inductor and ONNX Runtime.
 
-A twin takes the same weights and inputs as its JAX original, and race.py checks that it gives
+A twin takes the same weights and inputs as its JAX original, and the race checks that it gives
 the same results. It uses the fused operators and the weight layouts that a PyTorch user would.
-Exporting the training steps to ONNX needs the onnxscript package.
 """
 
-import ctypes
-import io
-import sys
-import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._decomp import core_aten_decompositions
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 from workloads import LEARNING_RATE, MOBILENET_STRIDES, Tree, Workload
 
@@ -148,10 +138,12 @@ def to_parameter(path: tuple[object, ...], value: np.ndarray) -> torch.nn.Parame
 class Twin(torch.nn.Module):
     """Holds the weights as parameters, so that they may be frozen; takes flat inputs."""
 
-    def __init__(self, fn: Callable[..., Tree], work: Workload) -> None:
+    def __init__(
+        self, fn: Callable[..., Tree], work: Workload, store: Callable[..., Tensor] = to_parameter
+    ) -> None:
         super().__init__()
         self.fn = fn
-        self.weights = jax.tree.map_with_path(to_parameter, work.weights)
+        self.weights = jax.tree.map_with_path(store, work.weights)
         self.registered = torch.nn.ParameterList(jax.tree.leaves(self.weights))
         # Mapping sorts the keys of dicts, after which both libraries flatten in one order.
         self.structure = pytree.tree_structure(jax.tree.map(np.asarray, work.inputs))
@@ -164,18 +156,22 @@ class Twin(torch.nn.Module):
         return result if isinstance(result, Tensor) else tuple(pytree.tree_leaves(result))
 
 
-class Lstm(torch.nn.Module):
-    def __init__(self, work: Workload) -> None:
+class Recurrent(torch.nn.Module):
+    """One of PyTorch's own recurrent layers, with the weights of two dense ones."""
+
+    def __init__(self, kind: type[torch.nn.RNNBase], input_: Tree, hidden: Tree) -> None:
         super().__init__()
-        p = jax.tree.map(torch.from_numpy, work.weights)
-        self.lstm = torch.nn.LSTM(64, 256).requires_grad_(False)
-        self.lstm.weight_ih_l0.copy_(p["input"]["w"].t())
-        self.lstm.weight_hh_l0.copy_(p["hidden"].t())
-        self.lstm.bias_ih_l0.copy_(p["input"]["b"])
-        self.lstm.bias_hh_l0.zero_()
+        self.layer = kind(len(input_["w"]), len(hidden["w"])).requires_grad_(False)
+        for suffix, p in (("ih_l0", input_), ("hh_l0", hidden)):
+            getattr(self.layer, f"weight_{suffix}").copy_(torch.tensor(p["w"].T))
+            getattr(self.layer, f"bias_{suffix}").copy_(torch.tensor(p["b"]))
 
     def forward(self, xs: Tensor) -> Tensor:
-        return self.lstm(xs)[0]
+        return self.layer(xs)[0]
+
+
+def lstm_scan(work: Workload) -> torch.nn.Module:
+    return Recurrent(torch.nn.LSTM, work.weights["input"], {"w": work.weights["hidden"], "b": 0.0})
 
 
 TWINS: dict[str, Callable[[Workload], torch.nn.Module]] = {
@@ -190,82 +186,10 @@ TWINS: dict[str, Callable[[Workload], torch.nn.Module]] = {
     "block_tiny": partial(Twin, block_tiny),
     "gpt2_prefill": partial(Twin, gpt2_prefill),
     "gpt2_decode": partial(Twin, gpt2_decode),
-    "lstm_scan": Lstm,
+    "lstm_scan": lstm_scan,
     "resnet18": partial(Twin, resnet18),
     "mobilenet_v2": partial(Twin, mobilenet_v2),
     "mlp_train": partial(Twin, mlp_train),
     "block_train": partial(Twin, block_train),
 }
-TRAINING = ("mlp_train", "block_train")  # Traced first, to get one forward-and-backward graph.
-
-
-def build(name: str, work: Workload, threads: int) -> tuple[torch.nn.Module, list[Tensor]]:
-    torch.set_num_threads(threads)
-    torch.set_grad_enabled(False)
-    return TWINS[name](work).eval(), [torch.tensor(x) for x in work.args[work.weight_count :]]
-
-
-def eager(name: str, work: Workload, threads: int) -> Callable[[], Tree]:
-    module, inputs = build(name, work, threads)
-    return partial(module.forward, *inputs)
-
-
-def inductor(name: str, work: Workload, threads: int) -> Callable[[], Tree]:
-    """Compiles on the first call."""
-    from torch._inductor import config, cpu_vec_isa
-
-    # conda-forge's torch keeps SLEEF in a library that Inductor's kernels do not link to, so
-    # its probe for vector instructions fails and it silently writes scalar code.
-    if (sleef := Path(sys.prefix, "lib", "libsleef.so")).exists():
-        ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
-        config.cpp.vec_isa_ok = True
-    if not cpu_vec_isa.pick_vec_isa():
-        raise RuntimeError("Inductor found no vector instructions")
-    module, inputs = build(name, work, threads)
-    torch.compiler.reset()
-    torch._dynamo.config.allow_rnn = True
-    config.freezing = name not in TRAINING
-    if name in TRAINING:
-        module = make_fx(module)(*inputs)
-    return partial(torch.compile(module, fullgraph=True, dynamic=False), *inputs)
-
-
-def trace_for_onnx(module: torch.nn.Module, inputs: list[Tensor]) -> torch.nn.Module:
-    """Rewrites a training step with the operators that onnxscript 0.5 translates correctly."""
-    aten = torch.ops.aten
-    rules = dict(core_aten_decompositions())
-    rules[aten.tril.default] = lambda x: x & torch.tensor(np.tri(*x.shape, dtype=np.bool_))
-    rules[aten._safe_softmax.default] = lambda x, dim: torch.softmax(x, dim)
-    with sdpa_kernel(SDPBackend.MATH):
-        graph = make_fx(module, rules)(*inputs)
-    for node in graph.graph.find_nodes(op="call_function", target=aten.full_like.default):
-        node.kwargs = {k: v for k, v in node.kwargs.items() if k != "memory_format"}
-    graph.recompile()
-    return graph.eval()
-
-
-def export_onnx(name: str, module: torch.nn.Module, inputs: list[Tensor]) -> bytes:
-    """Uses the TorchScript exporter, except for backward graphs, which it rejects."""
-    export = partial(torch.onnx.export, args=tuple(inputs), opset_version=20, verbose=False)
-    if name in TRAINING:
-        return export(trace_for_onnx(module, inputs), dynamo=True).model_proto.SerializeToString()
-    torch.onnx.register_custom_op_symbolic(
-        "aten::_int_mm", lambda graph, a, b: graph.op("MatMulInteger", a, b), 20
-    )
-    model = io.BytesIO()
-    export(module, f=model, dynamo=False)
-    return model.getvalue()
-
-
-def onnx_runtime(name: str, work: Workload, threads: int) -> Callable[[], Tree]:
-    import onnxruntime
-
-    module, inputs = build(name, work, threads)
-    with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
-        model = export_onnx(name, module, inputs)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    runner = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    feed = {slot.name: x.numpy() for slot, x in zip(runner.get_inputs(), inputs, strict=True)}
-    return partial(runner.run, None, feed)
+TRAINING = ("mlp_train", "block_train")

@@ -1,7 +1,4 @@
-"""More workloads, of other kinds and odd sizes, which show whether a gain is general.
-
-python race.py --set varied --peers xla,iree
-"""
+"""More workloads, of other kinds and odd sizes, which show whether a gain is general."""
 
 from collections.abc import Callable
 
