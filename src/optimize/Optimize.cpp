@@ -13,10 +13,13 @@ namespace {
 
 using StepFn = LogicalResult (*)(ModuleOp, const CpuTarget &);
 
+enum class Processor { Any, Cpu, Gpu };
+
 struct Step {
   StringRef flag;
   StringRef description;
   StepFn run;
+  Processor only = Processor::Any;
 };
 
 template <auto Rewrite>
@@ -79,7 +82,7 @@ constexpr Step kSteps[] = {
      onFunctions<scalarize>},
     kSimplify,
     {"kina-split-reductions", "Give a large reduction with one result parts for threads to share",
-     onFunctions<splitReductions>},
+     onFunctions<splitReductions>, Processor::Cpu},
     {"kina-absorb-transposes", "Move a transpose of a contraction's result into it",
      onFunctions<absorbTransposes>},
     {"kina-absorb-casts", "Move casts and transposes of a contraction's operands into it",
@@ -87,9 +90,9 @@ constexpr Step kSteps[] = {
     {"kina-batch-scan-inputs", "Multiply all of a loop's input slices by its weights at once",
      onFunctions<batchScanInputs>},
     {"kina-fuse-dequantization", "Compute a matrix-vector product's weights from their packed form",
-     onFunctions<fuseDequantization>},
+     onFunctions<fuseDequantization>, Processor::Cpu},
     {"kina-set-encoding", "Pack the operands of contractions for the target's register tile",
-     onFunctions<setEncodings>},
+     onFunctions<setEncodings>, Processor::Cpu},
     // After the encoding, so that weights are packed once.
     {"kina-hoist-invariants", "Move out of loops what they do not change",
      onFunctions<hoistInvariants>},
@@ -141,7 +144,14 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
 
 void addOptimizePasses(OpPassManager &passes, const CpuTarget &target) {
   for (const Step &step : kSteps)
-    passes.addPass(std::make_unique<StepPass>(step, target));
+    if (step.only != Processor::Gpu)
+      passes.addPass(std::make_unique<StepPass>(step, target));
+}
+
+void addOptimizePasses(OpPassManager &passes, const GpuTarget & /*target*/) {
+  for (const Step &step : kSteps)
+    if (step.only != Processor::Cpu)
+      passes.addPass(std::make_unique<StepPass>(step, CpuTarget()));
 }
 
 void registerOptimizePasses() {

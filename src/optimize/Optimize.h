@@ -3,6 +3,7 @@
 
 #include "core/Ops.h"
 #include "target/CpuTarget.h"
+#include "target/GpuTarget.h"
 
 #include "mlir/Pass/PassManager.h"
 
@@ -10,6 +11,7 @@ namespace kina {
 
 /// Takes core IR with no derivative requests left, whose public functions are the entries.
 void addOptimizePasses(OpPassManager &passes, const CpuTarget &target);
+void addOptimizePasses(OpPassManager &passes, const GpuTarget &target);
 
 /// Makes each pass available to `kina opt`.
 void registerOptimizePasses();

@@ -31,7 +31,7 @@ Buffer *Plan::placeOf(Value value) const { return places.lookup(skipReshapes(val
 Plan makePlan(func::FuncOp function, const PlanOptions &options) {
   DenseSet<Value> rowLocals;
   Plan plan;
-  plan.steps = schedule(function, options.cacheBytes, rowLocals);
+  plan.steps = schedule(function, options, rowLocals);
   assignMemory(plan, function, rowLocals, options.reuseMemory);
   return plan;
 }

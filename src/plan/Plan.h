@@ -39,11 +39,12 @@ struct Stage {
     ColumnReduction,
     /// Vectorised along the reduction loop `vectorLoop`.
     RowReduction,
-    /// A register tile over packed operands, whose columns run along `vectorDim`.
+    /// A register tile, whose columns run along `vectorDim`. On a CPU its operands are packed.
     Contraction,
   };
 
   Kind kind = Kind::Map;
+  bool isOnGpu = false;
   /// For a reduction, the sizes of its first result.
   Sizes domain;
   linalg::GenericOp reduction;
@@ -156,6 +157,8 @@ struct PlanOptions {
   bool reuseMemory = true;
   /// What one thread can keep close: its second-level cache.
   int64_t cacheBytes = 512 << 10;
+  /// Whether a GPU computes a value.
+  std::function<bool(Value)> isOnGpu = [](Value) { return false; };
 };
 
 /// Plans a function that has been through `addOptimizePasses`.

@@ -45,7 +45,7 @@ static int32_t shareableRank(const Stage &stage) {
   case Stage::Kind::BlockedMap:
     return 0;
   case Stage::Kind::Contraction:
-    return runsByTiles(stage) ? stage.vectorDim : 0;
+    return !stage.isOnGpu && runsByTiles(stage) ? stage.vectorDim : 0;
   case Stage::Kind::RowReduction:
     return stage.domain.size();
   default:
@@ -62,7 +62,12 @@ int32_t chooseSharedRank(const Kernel &kernel, const Stage &next, int32_t agreed
     return 0;
   int64_t packedBytes = 0;
   for (const Stage &stage : llvm::concat<const Stage>(kernel.stages, ArrayRef(next))) {
-    if (estimateProduct(ArrayRef(stage.domain).drop_front(rank)) > kLongestRow)
+    int64_t length = estimateProduct(ArrayRef(stage.domain).drop_front(rank));
+    // One workgroup takes a whole row, the steps of its reductions included.
+    if (stage.isOnGpu && stage.reduction)
+      length = estimateProduct(loopSizesOf(stage.reduction)) /
+               std::max<int64_t>(estimateProduct(ArrayRef(stage.domain).take_front(rank)), 1);
+    if (length > kLongestRow)
       return 0;
     if (stage.kind != Stage::Kind::Contraction)
       continue;

@@ -26,9 +26,11 @@ struct Origin {
 
 /// What is known across blocks.
 struct FunctionState {
-  int64_t cacheBytes;
+  explicit FunctionState(const PlanOptions &options) : options(options) {}
+
+  const PlanOptions &options;
   DenseSet<Value> fused;
-  StageBuilder stages{fused};
+  StageBuilder stages{fused, options};
   DenseMap<Value, Origin> origins;
   DenseSet<Value> readByOtherStage, readByOtherStep;
   SmallVector<Kernel *> kernels;
@@ -148,11 +150,11 @@ private:
       if (std::max(ready.lookup(target), lastRead.lookup(target)) >= time)
         last = nullptr;
     }
-    if (last && !panelsOf(value) &&
+    if (last && !panelsOf(value) && last->kernel->stages[0].isOnGpu == stage.isOnGpu &&
         (joinStage(*last, stage, needs, time) || joinRows(*last, stage, needs, time)))
       return;
     // A small operand is packed early, or it would stand between the stages that could use it.
-    bool runsEarly = panelsOf(value) && fitsRowProgram(value, state.cacheBytes);
+    bool runsEarly = panelsOf(value) && fitsRowProgram(value, state.options.cacheBytes);
     time = runsEarly ? time | 1 : 2 * groups.size();
     Step &step =
         runsEarly ? groups[time / 2].followers.emplace_back() : groups.emplace_back().leader;
@@ -228,7 +230,7 @@ private:
     for (const Read &read : needs.reads)
       if (const Origin *origin = originIn(kernel, read.value))
         rank = std::min(rank, sharedRank(read, *origin));
-    rank = chooseSharedRank(kernel, stage, rank, state.cacheBytes);
+    rank = chooseSharedRank(kernel, stage, rank, state.options.cacheBytes);
     if (rank == 0 || kernel.stages.size() >= kMostMembers)
       return false;
     kernel.sharedRank = rank;
@@ -277,9 +279,9 @@ bool fitsRowScratch(const Kernel &kernel, const Member &member) {
 
 } // namespace
 
-std::vector<Step> schedule(func::FuncOp function, int64_t cacheBytes, DenseSet<Value> &rowLocals) {
-  FunctionState state;
-  state.cacheBytes = cacheBytes;
+std::vector<Step> schedule(func::FuncOp function, const PlanOptions &options,
+                           DenseSet<Value> &rowLocals) {
+  FunctionState state(options);
   state.fused = chooseFusedValues(function);
   std::vector<Step> steps = BlockScheduler(state).run(function.front());
   for (Kernel *kernel : state.kernels) {

@@ -7,6 +7,7 @@ namespace kina {
 
 /// The function's steps, without transfers. `rowLocals` gets the values that are only ever needed
 /// one row at a time, inside their own kernel.
-std::vector<Step> schedule(func::FuncOp function, int64_t cacheBytes, DenseSet<Value> &rowLocals);
+std::vector<Step> schedule(func::FuncOp function, const PlanOptions &options,
+                           DenseSet<Value> &rowLocals);
 
 } // namespace kina

@@ -89,11 +89,30 @@ void StageBuilder::chooseMapOrder(Stage &stage, Value value) const {
   }
 }
 
+/// Whether both operands are used often enough to repay their trip through a GPU's shared memory.
+static bool fillsGpuTile(const Contraction &contraction) {
+  constexpr int64_t kShortestSide = 4, kFewestResults = 128;
+  Sizes loops = loopSizesOf(contraction.op);
+  auto extentOf = [&](ArrayRef<int64_t> group) {
+    return estimateProduct(llvm::map_to_vector(group, [&](int64_t loop) { return loops[loop]; }));
+  };
+  int64_t rows = extentOf(contraction.freeLoops[0]), columns = extentOf(contraction.freeLoops[1]);
+  Type sum = contraction.factors[0].getType();
+  return (sum.isF32() || sum.isF64() || (sum.isSignlessInteger() && !sum.isInteger(1))) &&
+         std::min({rows, columns, extentOf(contraction.reductionLoops)}) >= kShortestSide &&
+         rows >= llvm::divideCeilSigned(kFewestResults, columns);
+}
+
 void StageBuilder::chooseReductionOrder(Stage &stage) const {
   linalg::GenericOp generic = stage.reduction;
   SmallVector<int64_t> parallel = resultLoops(generic);
   auto dimOf = [&](int64_t loop) { return int32_t(llvm::find(parallel, loop) - parallel.begin()); };
-  if (matchContraction(generic)) {
+  if (std::optional<Contraction> contraction = matchContraction(generic)) {
+    if (stage.isOnGpu && fillsGpuTile(*contraction)) {
+      stage.kind = Stage::Kind::Contraction;
+      stage.vectorDim = int32_t(parallel.size()) - 1;
+      return;
+    }
     if (PanelsAttr panels = panelsOf(generic.getInputs()[1])) {
       stage.kind = Stage::Kind::Contraction;
       stage.vectorDim = dimOf(generic.getIndexingMapsArray()[1].getDimPosition(panels.getDim()));
@@ -123,6 +142,7 @@ void StageBuilder::chooseReductionOrder(Stage &stage) const {
 Stage StageBuilder::makeStage(Value value) const {
   Operation *op = value.getDefiningOp();
   Stage stage;
+  stage.isOnGpu = options.isOnGpu(value);
   stage.domain = sizesOf(targetOf(value) ? op->getOperand(0) : value);
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic || !isReduction(generic)) {

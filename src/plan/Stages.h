@@ -17,7 +17,8 @@ struct Needs {
 
 class StageBuilder {
 public:
-  explicit StageBuilder(const DenseSet<Value> &fused) : fused(fused) {}
+  StageBuilder(const DenseSet<Value> &fused, const PlanOptions &options)
+      : fused(fused), options(options) {}
 
   /// A stage with `value` as its one member, or with all the results of its reduction.
   Stage makeStage(Value value) const;
@@ -31,6 +32,7 @@ private:
   bool isFused(Value value) const { return fused.contains(value); }
 
   const DenseSet<Value> &fused;
+  const PlanOptions &options;
   AccessTracker tracker;
 };
 

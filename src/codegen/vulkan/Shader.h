@@ -4,6 +4,8 @@
 #include "plan/Plan.h"
 #include "target/GpuTarget.h"
 
+#include "llvm/Support/Error.h"
+
 namespace kina::vulkan {
 
 /// What a shader needs beyond Vulkan 1.2, as bits.
@@ -32,8 +34,7 @@ struct Shader {
 /// dimensions. No operand is negative, and divisors are positive constants.
 using Count = AffineExpr;
 
-/// Memory has the CPU's layout, and starts at a multiple of 16 bytes. A shader touches no byte
-/// beyond a tensor's last.
+/// Memory has the CPU's layout. It starts at a multiple of 16 bytes and is padded to one.
 struct Binding {
   enum class Kind {
     Tensor,
@@ -85,15 +86,12 @@ struct Launch {
 /// Leaves room to round up to whole workgroups.
 constexpr int64_t kLargestExtent = (int64_t(1) << 31) - (1 << 20);
 
-/// The options with which to plan a function whose kernels become shaders.
-PlanOptions planOptionsFor(const GpuTarget &target, bool reuseMemory);
-
 class ShaderLibrary {
 public:
   explicit ShaderLibrary(const GpuTarget &target) : target(target) {}
 
-  /// Reports a located error for a kernel that has no shader.
-  FailureOr<Launch> compile(const Kernel &kernel, const Plan &plan);
+  /// The error says in a few words why the kernel has no shader.
+  llvm::Expected<Launch> compile(const Kernel &kernel, const Plan &plan);
   /// No two are the same.
   ArrayRef<Shader> shaders() const { return distinct; }
 
