@@ -13,6 +13,5 @@ for target in cpu ref; do
   for suite in stablehlo stablehlo-spec stablehlo-dynamic iree-stablehlo iree-linalg; do
     run --target $target --at-least 0.99 $suite
   done
+  run --target $target iree-tosa
 done
-# TOSA is not imported, so these must be refused cleanly.
-run --target ref --at-least 0 iree-tosa

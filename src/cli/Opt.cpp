@@ -35,7 +35,12 @@ static LogicalResult runOnFile(StringRef inputPath, StringRef outputPath,
     llvm::errs() << problem << "\n";
     return failure();
   }
-  if (failed(MlirOptMain(output->os(), upgradeMlir(std::move(input)), registry, config)))
+  input = upgradeMlir(std::move(input));
+  config.setPassPipelineSetupFn([text = input->getBuffer(), asked = config](PassManager &passes) {
+    addUpgradePasses(text, passes);
+    return asked.setupPassPipeline(passes);
+  });
+  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
     return failure();
   output->keep();
   return success();

@@ -1,6 +1,8 @@
 #include "driver/Upgrade.h"
 
 #include "import/UpgradeText.h"
+#include "import/tosa/OldSpelling.h"
+#include "import/tosa/Upgrade.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 
@@ -13,6 +15,11 @@ std::unique_ptr<llvm::MemoryBuffer> upgradeMlir(std::unique_ptr<llvm::MemoryBuff
   if (!upgraded)
     return source;
   return llvm::MemoryBuffer::getMemBufferCopy(*upgraded, source->getBufferIdentifier());
+}
+
+void addUpgradePasses(llvm::StringRef upgraded, mlir::OpPassManager &passes) {
+  if (upgraded.contains(kOldTosaDialect))
+    passes.addPass(createUpgradeTosaPass());
 }
 
 } // namespace kina

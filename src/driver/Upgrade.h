@@ -1,10 +1,14 @@
 #pragma once
 
+#include "mlir/Pass/PassManager.h"
 #include "llvm/Support/MemoryBuffer.h"
 
 namespace kina {
 
 /// MLIR text with its old spellings replaced, for a tool that parses it by itself.
 std::unique_ptr<llvm::MemoryBuffer> upgradeMlir(std::unique_ptr<llvm::MemoryBuffer> source);
+
+/// Adds what finishes that upgrade once the text is parsed, if it needs anything.
+void addUpgradePasses(llvm::StringRef upgraded, mlir::OpPassManager &passes);
 
 } // namespace kina

@@ -9,6 +9,10 @@
 #include "import/stablehlo/Lower.h"
 #include "import/torch/Decompose.h"
 #include "import/torch/Dialect.h"
+#include "import/tosa/Lower.h"
+#include "import/tosa/Types.h"
+#include "import/tosa/Upgrade.h"
+#include "import/tosa/Upstream.h"
 
 #include "mlir/Conversion/ControlFlowToSCF/ControlFlowToSCF.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -22,6 +26,8 @@ namespace kina {
 namespace {
 
 LogicalResult lowerAnyDialect(Importer &importer, Operation *op) {
+  if (isTosaOp(op))
+    return lowerTosaOp(importer, op);
   return isHloOp(op) ? lowerHloOp(importer, op) : lowerUpstreamOp(importer, op);
 }
 
@@ -48,6 +54,7 @@ struct LowerInputs : PassWrapper<LowerInputs, OperationPass<ModuleOp>> {
     registry.insert<KinaDialect, ub::UBDialect>();
   }
   void runOnOperation() override {
+    replaceTosaTypes(getOperation());
     if (failed(liftBranches(getOperation())) || failed(replaceMemrefs(getOperation())) ||
         failed(replaceVectors(getOperation())) ||
         failed(importEntries(getOperation(), lowerAnyDialect)))
@@ -61,6 +68,7 @@ void registerImportDialects(DialectRegistry &registry) {
   registerCoreDialects(registry);
   registerHloDialects(registry);
   torch::registerDialects(registry);
+  registerTosaDialects(registry);
   registry.insert<affine::AffineDialect, cf::ControlFlowDialect, memref::MemRefDialect,
                   ub::UBDialect>();
 }
@@ -74,6 +82,8 @@ void registerImportPasses() {
   PassRegistration<LowerInputs>();
   registerPass(createCheckCorePass);
   registerPass([] { return torch::createDecomposePass(); });
+  registerPass(createUpgradeTosaPass);
+  registerUpstreamTosaPasses();
   PassPipelineRegistration<>("kina-import", "From any input dialect to core IR", addImportPasses);
 }
 

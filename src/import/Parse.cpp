@@ -1,5 +1,6 @@
 #include "import/Import.h"
 #include "import/UpgradeText.h"
+#include "import/tosa/Upgrade.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -50,7 +51,9 @@ OwningOpRef<ModuleOp> parseModule(llvm::SourceMgr &sources, MLIRContext &context
     module = ModuleOp::create(FileLineColLoc::get(&context, buffer.getBufferIdentifier(), 1, 1));
     module->getBody()->getOperations().splice(module->getBody()->end(), block.getOperations());
   }
-  return succeeded(verify(*module)) ? std::move(module) : nullptr;
+  if (failed(upgradeTosa(*module)) || failed(verify(*module)))
+    return nullptr;
+  return module;
 }
 
 } // namespace kina

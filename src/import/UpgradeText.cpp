@@ -1,5 +1,7 @@
 #include "import/UpgradeText.h"
 
+#include "import/tosa/OldSpelling.h"
+
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MathExtras.h"
@@ -122,6 +124,8 @@ std::optional<std::string> upgradeText(StringRef text) {
       StringRef op = line.split('=').second.ltrim();
       if (op.starts_with("constant ") && !op.starts_with("constant @"))
         rewriter.insertBefore(op, "arith.");
+      else if (!op.empty() && beginsWithOldTosaOp(text.substr(op.begin() - text.begin())))
+        rewriter.insertBefore(op.ltrim('"'), kOldTosaPrefix);
     }
     if (size_t at = line.find("linalg.map"); at != StringRef::npos)
       upgradeMap(text.substr(line.begin() - text.begin() + at + strlen("linalg.map")), rewriter);

@@ -1,0 +1,1 @@
+kina_library(kina_import_tosa USES kina_import_common)

@@ -1,0 +1,47 @@
+#include "import/tosa/Screen.h"
+
+#include "import/tosa/Dialect.h"
+#include "import/tosa/TosaBuilder.h"
+
+#include "mlir/IR/DialectResourceBlobManager.h"
+
+namespace kina {
+
+/// Upstream reads zero points and shifts, and cannot read a resource.
+static LogicalResult inlineSingleValue(Operation *constant) {
+  auto resource = constant->getAttrOfType<DenseResourceElementsAttr>("values");
+  if (!resource || resource.getNumElements() != 1)
+    return success();
+  bool isSplat = false;
+  if (!resource.getElementType().isIntOrFloat() ||
+      !DenseElementsAttr::isValidRawBuffer(resource.getType(), resource.getData(), isSplat))
+    return constant->emitOpError("has a resource that is missing or of the wrong size");
+  constant->setAttr("values",
+                    DenseElementsAttr::getFromRawBuffer(resource.getType(), resource.getData()));
+  return success();
+}
+
+/// Upstream divides by the product of the sizes.
+static LogicalResult checkReshape(Operation *reshape) {
+  if (reshape->getNumOperands() != 2)
+    return success();
+  double count = 1;
+  for (int64_t size : constantIntegers(reshape->getOperand(1)).value_or(SmallVector<int64_t>())) {
+    if (size == 0 || size < -1)
+      return reshape->emitOpError() << "has the size " << size << ", but sizes are positive, or -1";
+    count *= std::max<int64_t>(size, 1);
+  }
+  return count > 0x1p58 ? reshape->emitOpError("has too many elements") : success();
+}
+
+LogicalResult screenTosaOp(Operation *op) {
+  for (Type type : op->getResultTypes())
+    if (auto shape = dyn_cast<tosa::shapeType>(type); shape && shape.getRank() > kLongestTosaShape)
+      return op->emitOpError() << "has a shape of more than " << kLongestTosaShape << " sizes";
+  StringRef name = op->getName().stripDialect();
+  if (name == "const")
+    return inlineSingleValue(op);
+  return name == "reshape" ? checkReshape(op) : success();
+}
+
+} // namespace kina
