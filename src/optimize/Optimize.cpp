@@ -62,6 +62,8 @@ constexpr Step kSteps[] = {
     {"kina-inline", "Inline every call and drop private functions", onModule<inlineIntoEntries>},
     {"kina-lower-effects", "Turn print, load and save into calls of the runtime",
      onModule<lowerEffects>},
+    {"kina-expand-in-parallel", "Rewrite scatter, sort and scan into passes over whole tensors",
+     onFunctions<expandInParallel>, Processor::Gpu},
     {"kina-expand-structured-ops",
      "Rewrite scatter, sort, scan, FFT and linear algebra into loops and generics",
      onModule<expandStructuredOps>},

@@ -11,6 +11,8 @@ struct GpuTarget {
   int64_t groupSize = 256;
   /// The most shared memory for a workgroup.
   int64_t sharedBytes = 32 << 10;
+  /// The most storage buffers for a shader.
+  int64_t bindings = 31;
   /// Vulkan's guaranteed size of push constants, in 32-bit words.
   int64_t pushConstantWords = 32;
   /// The most workgroups along one axis of a dispatch.

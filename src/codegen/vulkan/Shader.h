@@ -8,25 +8,12 @@
 
 namespace kina::vulkan {
 
-/// What a shader needs beyond Vulkan 1.2, as bits.
-enum Feature : uint32_t {
-  kInt64 = 1 << 0,              ///< shaderInt64
-  kFloat64 = 1 << 1,            ///< shaderFloat64
-  kStorage8 = 1 << 2,           ///< storageBuffer8BitAccess
-  kStorage16 = 1 << 3,          ///< storageBuffer16BitAccess
-  kSubgroupArithmetic = 1 << 4, ///< VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
-  kSpecialFloats32 = 1 << 5,    ///< shaderSignedZeroInfNanPreserveFloat32
-  kSpecialFloats64 = 1 << 6,    ///< shaderSignedZeroInfNanPreserveFloat64
-};
-
 /// A compute shader whose entry point is `main`. It has storage buffers 0 to `bindingCount` - 1 in
 /// descriptor set 0, and `pushConstantWords` 32-bit push constants.
 struct Shader {
   std::vector<uint32_t> words;
-  uint32_t features = 0;
   uint32_t bindingCount = 0;
   uint32_t pushConstantWords = 0;
-  uint32_t groupSize = 0;
   uint32_t sharedBytes = 0;
 };
 

@@ -9,4 +9,7 @@ namespace kina {
 /// core IR, and lapack by a call of the runtime.
 LogicalResult expandStructuredOps(ModuleOp module);
 
+/// Replaces most scatters, sorts and scans by generics that suit a GPU.
+void expandInParallel(func::FuncOp function);
+
 } // namespace kina

@@ -1,0 +1,1 @@
+kina_library(kina_codegen_vulkan_kernels USES kina_plan kina_target)

@@ -1,0 +1,17 @@
+// Functions of f32 and f64. Vulkan's own are missing for f64, may lose half of an f32's digits, and
+// are undefined at the edges of their domains, so these are built from plain arithmetic.
+#pragma once
+
+#include "codegen/vulkan/kernels/Code.h"
+
+namespace kina::vulkan {
+
+/// The arith or math op of that name, without its dialect; null if there is none.
+Reg emitFloatFunction(StringRef name, ArrayRef<Reg> operands);
+
+Reg isNan(Reg real);
+Reg copySign(Reg size, Reg sign);
+/// The upper half of an unsigned product.
+Reg multiplyHigh(Reg left, Reg right);
+
+} // namespace kina::vulkan

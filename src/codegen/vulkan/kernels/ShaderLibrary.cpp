@@ -1,0 +1,32 @@
+#include "codegen/vulkan/kernels/Schedules.h"
+
+namespace kina::vulkan {
+
+static void emitKernel(LaunchBuilder &builder) {
+  const Stage &stage = builder.kernel.stages[0];
+  if (builder.kernel.stages.size() > 1)
+    emitRowProgram(builder);
+  else if (stage.kind == Stage::Kind::Contraction)
+    emitContraction(builder, stage);
+  else if (!emitTranspose(builder, stage))
+    emitLoopStage(builder, stage);
+}
+
+llvm::Expected<Launch> ShaderLibrary::compile(const Kernel &kernel, const Plan &plan) {
+  LaunchBuilder builder(kernel, plan, target);
+  emitKernel(builder);
+  if (!builder.refusal.empty())
+    return llvm::createStringError(builder.refusal);
+  for (auto [dispatch, shader] : llvm::zip_equal(builder.launch.dispatches, builder.shaders)) {
+    auto same = std::ranges::find(distinct, shader.words, &Shader::words);
+    // A binding that the code never uses leaves no trace in it.
+    while (same != distinct.end() && same->bindingCount != shader.bindingCount)
+      same = std::ranges::find(std::next(same), distinct.end(), shader.words, &Shader::words);
+    dispatch.shader = same - distinct.begin();
+    if (same == distinct.end())
+      distinct.push_back(std::move(shader));
+  }
+  return std::move(builder.launch);
+}
+
+} // namespace kina::vulkan
