@@ -85,8 +85,8 @@ static kina_status bind(kina_context *context, int32_t index, const kina_tensor 
       return status;
     // It may have used far more of the arena than calls do.
     constexpr int64_t kSmallArena = 1 << 20;
-    if (program.arena_bytes > kSmallArena)
-      discardBlock(context, context->arena, program.arena_bytes);
+    if (program.library.arena_bytes > kSmallArena)
+      discardBlock(context, context->arena, program.library.arena_bytes);
   }
   if (state.hasConstants)
     program.weights_reader->evictAll(context);

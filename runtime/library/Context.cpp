@@ -81,8 +81,8 @@ static bool prepare(kina_context *context) {
   for (int32_t i = 0; i < program.library.entry_count; ++i)
     if (!reserve(context->entries[i].constants, program.code[i].constant_bytes))
       return false;
-  return reserve(context->arena, program.arena_bytes) &&
-         reserve(context->scratch, program.scratch_bytes) &&
+  return reserve(context->arena, program.library.arena_bytes) &&
+         reserve(context->scratch, program.library.scratch_bytes) &&
          (!program.start_workers || program.start_workers(context) == KINA_OK);
 }
 
@@ -128,8 +128,8 @@ void kina_rt_destroy(kina_context *context) {
     releaseBlock(context, slot.block.memory, slot.block.bytes);
     releaseBlock(context, slot.spare.memory, slot.spare.bytes);
   }
-  releaseBlock(context, context->arena, program.arena_bytes);
-  releaseBlock(context, context->scratch, program.scratch_bytes);
+  releaseBlock(context, context->arena, program.library.arena_bytes);
+  releaseBlock(context, context->scratch, program.library.scratch_bytes);
   releaseRecord(context->options.allocator, context, context->bytes);
 }
 

@@ -61,7 +61,7 @@ kina_status kina_rt_start_workers(kina_context *context) {
   workers->context = context;
   // A processor's prefetcher stops at a page's end, so it never takes another thread's lines.
   constexpr size_t kSmallestPage = 4096;
-  workers->scratchStride = roundUp(kina_rt_program.scratch_bytes + 1, kSmallestPage);
+  workers->scratchStride = roundUp(kina_rt_program.library.scratch_bytes + 1, kSmallestPage);
   workers->scratch = allocateBlock(context, workers->scratchStride * threads);
   if (!workers->scratch)
     return KINA_OUT_OF_MEMORY;

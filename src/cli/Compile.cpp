@@ -1,6 +1,7 @@
 // `kina compile` and `kina check`.
 #include "cli/Commands.h"
 #include "cli/Program.h"
+#include "driver/Export.h"
 #include "support/TensorFiles.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -28,21 +29,19 @@ static llvm::Expected<std::string> emitText(llvm::MemoryBufferRef source, const 
   return text;
 }
 
-static llvm::Expected<std::string> emitLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
-  llvm::Expected<CompiledProgram> program =
-      buildProgram(source, withAllEntries(flags.options), flags.settings, CacheUse::Bypass);
-  if (!program)
-    return program.takeError();
-  llvm::errs() << program->warnings;
-  return std::move(program->library);
+static llvm::Error writeLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
+  llvm::Expected<std::string> warnings = exportLibrary(
+      source, withAllEntries(flags.options), flags.settings, flags.outputPath, flags.libraryName);
+  if (!warnings)
+    return warnings.takeError();
+  llvm::errs() << *warnings;
+  return llvm::Error::success();
 }
 
 llvm::Error compile(const Flags &flags) {
   StringRef path = flags.outputPath.empty() ? StringRef("-") : flags.outputPath;
-  if (!flags.emit && path.ends_with(".a"))
-    return llvm::createStringError("static libraries are not available in this version of Kina");
-  if (!flags.emit && !path.ends_with(".so"))
-    return llvm::make_error<UsageError>("compile needs -o NAME.so, or --emit=FORMAT");
+  if (!flags.emit && !libraryKindOf(path))
+    return llvm::make_error<UsageError>("compile needs -o NAME.so, -o NAME.a, or --emit=FORMAT");
   if (flags.target != Target::Cpu && flags.emit != TextFormat::Core)
     return llvm::createStringError("--target=ref has nothing to compile but --emit=core");
   auto source = readSource(flags.file);
@@ -51,7 +50,9 @@ llvm::Error compile(const Flags &flags) {
   if (isLibrary(**source))
     return llvm::createStringError("'" + flags.file + "' is already compiled");
 
-  llvm::Expected<std::string> output = (flags.emit ? emitText : emitLibrary)(**source, flags);
+  if (!flags.emit)
+    return writeLibrary(**source, flags);
+  llvm::Expected<std::string> output = emitText(**source, flags);
   if (!output)
     return output.takeError();
   if (path != "-")

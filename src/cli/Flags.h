@@ -28,6 +28,7 @@ struct Flags {
 
   std::optional<TextFormat> emit;
   std::string outputPath;
+  std::string libraryName;
 };
 
 /// A command line that makes no sense, as opposed to a bad program, value or file.

@@ -15,6 +15,8 @@ llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readSource(const std::string
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
   if (!file)
     return createStringError("cannot read '" + path + "': " + file.getError().message());
+  if ((*file)->getBuffer().starts_with("!<arch>\n"))
+    return createStringError("'" + path + "' is a static library; Kina can load only a .so");
   return std::move(*file);
 }
 
@@ -57,19 +59,10 @@ static llvm::Error loadCompiled(Program &program, const Flags &flags) {
   return llvm::Error::success();
 }
 
-/// Code for a processor with other instructions would end in an illegal one.
-static llvm::Error checkRunnable(const CompileOptions &options) {
-  if (options.cpu.empty())
-    return llvm::Error::success();
-  llvm::Expected<CpuTarget> target = CpuTarget::create(options.cpu, options.triple);
-  if (!target)
-    return target.takeError();
-  return checkRunsHere(*target);
-}
-
 static llvm::Error loadNative(Program &program, const Flags &flags, CacheUse cacheUse) {
-  if (llvm::Error error = checkRunnable(flags.options))
-    return error;
+  if (!flags.options.triple.empty())
+    if (llvm::Error error = checkRunsHere(llvm::Triple(flags.options.triple)))
+      return error;
   llvm::Expected<CompiledProgram> compiled =
       buildProgram(*program.source, flags.options, flags.settings, cacheUse);
   if (!compiled)

@@ -1,13 +1,22 @@
 # Apart from the rest, so that only this file waits for the runtime, and no compiler cache can keep
 # an old runtime in it.
 add_library(kina_embedded_runtime STATIC embedded/Runtime.cpp)
-add_dependencies(kina_embedded_runtime kina_runtime)
 target_include_directories(kina_embedded_runtime PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_compile_definitions(kina_embedded_runtime PRIVATE
-                           KINA_RUNTIME_ARCHIVE="$<TARGET_FILE:kina_runtime>")
 target_compile_options(kina_embedded_runtime PRIVATE -Wno-c23-extensions)
-set_source_files_properties(embedded/Runtime.cpp PROPERTIES
-                            OBJECT_DEPENDS ${PROJECT_BINARY_DIR}/runtime/libkina_runtime.a)
+target_compile_definitions(kina_embedded_runtime PRIVATE
+                           KINA_ELEMENTS_HEADER="${PROJECT_SOURCE_DIR}/runtime/include/kina/elements.h"
+                           KINA_ABI_HEADER="${PROJECT_SOURCE_DIR}/runtime/include/kina/abi.h")
+foreach(runtime kina_runtime kina_cross_runtime)
+  if(TARGET ${runtime})
+    add_dependencies(kina_embedded_runtime ${runtime})
+    set_property(SOURCE embedded/Runtime.cpp APPEND PROPERTY OBJECT_DEPENDS ${${runtime}_FILES})
+    string(TOUPPER ${runtime} prefix)
+    set(parts ARCHIVE LIBC LIBM)
+    foreach(part file IN ZIP_LISTS parts ${runtime}_FILES)
+      target_compile_definitions(kina_embedded_runtime PRIVATE ${prefix}_${part}="${file}")
+    endforeach()
+  endif()
+endforeach()
 set_target_properties(kina_embedded_runtime PROPERTIES CXX_COMPILER_LAUNCHER "")
 
 find_library(KINA_LLD_ELF lldELF HINTS ${KINA_LLVM_PREFIX}/lib REQUIRED)

@@ -4,7 +4,6 @@
 #include "codegen/cpu/Codegen.h"
 #include "core/Entry.h"
 #include "driver/Entries.h"
-#include "driver/Link.h"
 #include "import/Import.h"
 #include "interp/Interpreter.h"
 #include "lang/Compile.h"
@@ -116,13 +115,14 @@ llvm::Expected<std::vector<std::string>> Compilation::generate(const CpuTarget &
   return std::move(*code);
 }
 
-llvm::Expected<std::string> Compilation::emitLibrary(const CpuTarget &target) {
+llvm::Expected<std::string> Compilation::emitLibrary(const CpuTarget &target,
+                                                     const LinkOptions &link) {
   if (llvm::Error error = checkLinkable(target))
     return error;
   llvm::Expected<std::vector<std::string>> objects = generate(target, std::nullopt);
   if (!objects)
     return objects.takeError();
-  return timed("link", [&] { return linkLibrary(*objects); });
+  return timed("link", [&] { return linkLibrary(*objects, target, link); });
 }
 
 llvm::Expected<std::string> Compilation::emitText(TextFormat format, const CpuTarget &target) {

@@ -1,6 +1,7 @@
 // The pipeline: from a source file to core IR, and from there to a library.
 #pragma once
 
+#include "driver/Link.h"
 #include "driver/Options.h"
 #include "support/Diagnostics.h"
 #include "support/Tensor.h"
@@ -41,7 +42,7 @@ public:
 
   /// Each of these uses up the IR.
   llvm::Expected<std::string> emitText(TextFormat format, const CpuTarget &target);
-  llvm::Expected<std::string> emitLibrary(const CpuTarget &target);
+  llvm::Expected<std::string> emitLibrary(const CpuTarget &target, const LinkOptions &link = {});
 
 private:
   template <typename Phase>

@@ -2,10 +2,9 @@
 
 #include "support/Diagnostics.h"
 
-#include "llvm/Object/Binary.h"
+#include "llvm/Object/ObjectFile.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/TargetParser/Host.h"
-#include "llvm/TargetParser/X86TargetParser.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -15,23 +14,12 @@ namespace kina {
 
 using llvm::createStringError;
 
-llvm::Error checkRunsHere(const CpuTarget &target) {
-  if (!llvm::Triple(target.triple).isX86() ||
-      llvm::X86::parseArchX86(target.cpu) == llvm::X86::CK_None)
+llvm::Error checkRunsHere(const llvm::Triple &triple) {
+  llvm::Triple host(llvm::sys::getProcessTriple());
+  if (triple.getArch() == host.getArch())
     return llvm::Error::success();
-  SmallVector<StringRef> features;
-  llvm::X86::getFeaturesForCPU(target.cpu, features);
-  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  for (StringRef feature : features) {
-    // The rest, such as those for system programs, never appear in generated code.
-    bool isUsed =
-        llvm::any_of(ArrayRef<StringRef>{"avx", "sse", "fma", "f16c", "bmi", "gfni", "xop"},
-                     [&](StringRef family) { return feature.starts_with(family); });
-    if (isUsed && target.features.empty() && !host.lookup(feature))
-      return createStringError("code for " + target.cpu +
-                               " cannot run on this machine, which lacks " + feature);
-  }
-  return llvm::Error::success();
+  return createStringError("code for " + triple.getArchName() + " cannot run on this " +
+                           host.getArchName() + " machine");
 }
 
 static std::vector<Parameter> describe(const kina_parameter *parameters, int32_t count) {
@@ -48,8 +36,11 @@ static std::vector<Parameter> describe(const kina_parameter *parameters, int32_t
 
 llvm::Expected<std::shared_ptr<Library>> Library::open(const std::string &path) {
   // The loader maps a file that is cut short without complaint, and then crashes.
-  if (auto binary = llvm::object::createBinary(path); !binary)
-    return createStringError("the library is damaged: " + toString(binary.takeError()));
+  auto object = llvm::object::ObjectFile::createObjectFile(path);
+  if (!object)
+    return createStringError("the library is damaged: " + toString(object.takeError()));
+  if (llvm::Error error = checkRunsHere(object->getBinary()->makeTriple()))
+    return error;
   auto library = std::make_shared<Library>();
   // Without a slash, dlopen would search the system's folders.
   std::string explicitPath = StringRef(path).contains('/') ? path : "./" + path;
@@ -61,9 +52,9 @@ llvm::Expected<std::shared_ptr<Library>> Library::open(const std::string &path) 
   if (!query)
     return createStringError("Kina did not compile this library");
   const kina_library &table = *(library->table = query());
-  if (table.format_version != KINA_FORMAT_VERSION)
+  if (table.format_version > KINA_FORMAT_VERSION)
     return createStringError("the library has format version " + Twine(table.format_version) +
-                             ", not " + Twine(KINA_FORMAT_VERSION) + "; compile it again");
+                             ", which needs a newer Kina");
   for (const kina_entry &entry : ArrayRef(table.entries, table.entry_count))
     library->entries.push_back({entry.name, describe(entry.arguments, entry.argument_count),
                                 describe(entry.results, entry.result_count)});

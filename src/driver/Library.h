@@ -3,14 +3,14 @@
 
 #include "kina/abi.h"
 #include "support/Tensor.h"
-#include "target/CpuTarget.h"
 
 #include "llvm/Support/Error.h"
+#include "llvm/TargetParser/Triple.h"
 
 namespace kina {
 
-/// Fails if code for `target` may hold instructions that this machine lacks.
-llvm::Error checkRunsHere(const CpuTarget &target);
+/// Fails for another architecture. A library itself checks for the instructions that it needs.
+llvm::Error checkRunsHere(const llvm::Triple &triple);
 
 class Library {
 public:

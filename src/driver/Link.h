@@ -1,4 +1,4 @@
-// Joins generated code and the runtime in a shared library, with lld in this process.
+// Joins generated code and the runtime in a library, with lld in this process.
 #pragma once
 
 #include "support/Mlir.h"
@@ -6,10 +6,20 @@
 
 namespace kina {
 
+enum class LibraryKind : uint8_t { Shared, Static };
+
+struct LinkOptions {
+  LibraryKind kind = LibraryKind::Shared;
+  /// The library's own name for `kina_query_library`. A shared library exports both names, and a
+  /// static one only this, so that any number of libraries link into one program.
+  std::string querySymbol;
+};
+
 /// Fails for a target whose runtime this build does not hold.
 llvm::Error checkLinkable(const CpuTarget &target);
 
-/// Gives the bytes of a library that needs only libc and libm, and exports `kina_query_library`.
-llvm::Expected<std::string> linkLibrary(ArrayRef<std::string> objects);
+/// Gives the bytes of a library that needs only libc and libm.
+llvm::Expected<std::string> linkLibrary(ArrayRef<std::string> objects, const CpuTarget &target,
+                                        const LinkOptions &options);
 
 } // namespace kina

@@ -147,6 +147,9 @@ typedef struct kina_library {
   /* The triple and processor that it was compiled for. */
   const char *triple;
   const char *processor;
+  /* A context's memory for intermediates of static size: shared, and for each thread. */
+  int64_t arena_bytes;
+  int64_t scratch_bytes;
 
   /* `options` may be null. After a failure too, `*context` is to be destroyed, and until then
      `error_message` tells the cause. */

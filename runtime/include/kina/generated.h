@@ -45,8 +45,6 @@ typedef struct kina_program {
   const kina_weights_reader *weights_reader;
   int64_t kernel_count;
   int64_t slot_count;
-  int64_t arena_bytes;
-  int64_t scratch_bytes;
 } kina_program;
 
 /* Defined by generated code. */

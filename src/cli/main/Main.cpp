@@ -18,7 +18,8 @@ struct CommandInfo {
 constexpr CommandInfo kCommands[] = {
     {"run", Command::Run, run, "compile a program, run it and print its results"},
     {"bench", Command::Bench, bench, "time a program"},
-    {"compile", Command::Compile, compile, "write a shared library, or the IR at some stage"},
+    {"compile", Command::Compile, compile,
+     "write a C library and its header, or the IR at some stage"},
     {"check", Command::Check, check, "check a program and print its entry points' types"},
 };
 

@@ -63,8 +63,7 @@ public:
                    library.text(listFeatures(library.target)),
                    isParallel ? runtime("start_workers") : null,
                    hasConstants ? runtime("weights_reader") : null, b.getInt64(kernels.size()),
-                   b.getInt64(library.slotCount), b.getInt64(library.arenaBytes),
-                   b.getInt64(library.scratchBytes)});
+                   b.getInt64(library.slotCount)});
   }
 
 private:
@@ -74,6 +73,7 @@ private:
     return record({b.getInt32(KINA_FORMAT_VERSION), b.getInt32(sizeof(kina_library)),
                    array(described), b.getInt32(entries.size()), b.getInt32(0),
                    library.text(library.target.triple), library.text(library.target.cpu),
+                   b.getInt64(library.arenaBytes), b.getInt64(library.scratchBytes),
                    runtime("create"), runtime("bind_constants"), runtime("result_sizes"),
                    runtime("call"), runtime("destroy"), runtime("error_message"),
                    runtime("profile")});

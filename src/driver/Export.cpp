@@ -1,0 +1,60 @@
+#include "driver/Export.h"
+
+#include "driver/Compilation.h"
+#include "driver/Header.h"
+#include "support/TensorFiles.h"
+
+#include "llvm/Support/Path.h"
+
+namespace kina {
+
+std::optional<LibraryKind> libraryKindOf(StringRef path) {
+  if (path.ends_with(".so"))
+    return LibraryKind::Shared;
+  return path.ends_with(".a") ? std::optional(LibraryKind::Static) : std::nullopt;
+}
+
+/// A model's header would otherwise take the place of a program's own of the same name.
+static llvm::Error checkReplaceable(const std::string &headerPath) {
+  auto old = llvm::MemoryBuffer::getFile(headerPath);
+  if (!old || (*old)->getBufferSize() == 0 || isGeneratedHeader((*old)->getBuffer()))
+    return llvm::Error::success();
+  return llvm::createStringError("'" + headerPath +
+                                 "' is in the way, and Kina did not write it; move it, or give the "
+                                 "library another name");
+}
+
+llvm::Expected<std::string> exportLibrary(llvm::MemoryBufferRef source,
+                                          const CompileOptions &options,
+                                          const CompilerSettings &settings, StringRef path,
+                                          StringRef name) {
+  std::optional<LibraryKind> kind = libraryKindOf(path);
+  if (!kind)
+    return llvm::createStringError("a library's name ends in .so or .a, unlike '" + path + "'");
+  std::string prefix = cPrefixOf(name.empty() ? llvm::sys::path::stem(path) : name);
+  if (!name.empty() && name != prefix)
+    return llvm::createStringError("C names cannot begin with '" + name + "'; try " + prefix);
+  std::string headerPath = path.rsplit('.').first.str() + ".h";
+  if (llvm::Error error = checkReplaceable(headerPath))
+    return error;
+  llvm::Expected<CpuTarget> target = CpuTarget::create(options.cpu, options.triple);
+  if (!target)
+    return target.takeError();
+
+  Compilation compilation(source, options, settings);
+  if (llvm::Error error = compilation.lowerToCore())
+    return error;
+  llvm::Expected<std::string> library =
+      compilation.emitLibrary(*target, {*kind, querySymbolOf(prefix)});
+  if (!library)
+    return library.takeError();
+  // The library comes last: a build that was cut short in between then finds it out of date.
+  std::string header = writeHeader(prefix, compilation.signatures());
+  if (llvm::Error error = replaceFile(headerPath, StringRef(header)))
+    return error;
+  if (llvm::Error error = replaceFile(path.str(), StringRef(*library)))
+    return error;
+  return compilation.takeWarnings();
+}
+
+} // namespace kina

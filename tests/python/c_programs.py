@@ -1,0 +1,47 @@
+"""Builds and runs C programs that use compiled libraries."""
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from harness import TIMEOUT_SECONDS, kina, read_raw, type_of, write_raw
+
+SOURCES = Path(__file__).parent / "c"
+STRICT = ["-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
+
+
+def execute(folder: Path, *command, status: int = 0, **options) -> subprocess.CompletedProcess:
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT_SECONDS,
+        check=False,
+        **options,
+    )
+    assert done.returncode == status, f"{command[0]} exited with {done.returncode}:\n{done.stderr}"
+    return done
+
+
+def compile_library(path: Path, text: str, *flags: str) -> None:
+    path.with_suffix(".mlir").write_text(text)
+    kina("compile", path.with_suffix(".mlir"), "-o", path, *flags)
+
+
+def build(folder: Path, *arguments) -> None:
+    """Makes ./program from C99."""
+    flags = ["-std=c99", *STRICT, "-fuse-ld=lld", "-I.", f"-I{SOURCES}", "-Wl,-rpath,."]
+    execute(folder, "clang-22", *flags, *arguments, "-lm", "-o", "program")
+
+
+def run_model(
+    folder: Path, command: Sequence[str], inputs: Sequence, like: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Runs a build of run_model.c. An input of None is left to the weights file."""
+    for i, array in enumerate(inputs):
+        if array is not None:
+            write_raw(folder / f"in{i}.bin", np.asarray(array))
+    execute(folder, *command)
+    return [read_raw(folder / f"out{i}.bin", type_of(np.asarray(x))) for i, x in enumerate(like)]
