@@ -1,5 +1,6 @@
 #pragma once
 
+#include "import/common/Scalars.h"
 #include "import/stablehlo/HloOp.h"
 
 namespace kina::hlo {
@@ -25,8 +26,6 @@ using ScalarFn = std::function<Value(Builder &, ValueRange, Sign)>;
 /// The rule for an op whose operands have one element type and one shape.
 Rule elementwiseRule(unsigned arity, Kinds kinds, ScalarFn body);
 
-/// Compares two scalars. `direction` is EQ, NE, LT, LE, GT or GE.
-Value compareScalars(Builder &b, StringRef direction, Value left, Value right, Sign sign);
 /// An integer that orders floats from -NaN through -0 and 0 to NaN; an integer is its own.
 Value totalOrderKey(Builder &b, Value value);
 /// The bits of an integer or float.

@@ -115,34 +115,6 @@ FailureOr<Sizes> HloOp::resultSizesFrom(unsigned operand, unsigned result) {
   return sizes;
 }
 
-bool areDistinctDims(ArrayRef<int64_t> dims, int64_t rank) {
-  return llvm::all_of(
-      dims, [&](int64_t dim) { return dim >= 0 && dim < rank && llvm::count(dims, dim) == 1; });
-}
-
-Dims otherDims(ArrayRef<int64_t> dims, int64_t rank) {
-  Dims others;
-  for (int64_t dim = 0; dim < rank; ++dim)
-    if (!llvm::is_contained(dims, dim))
-      others.push_back(dim);
-  return others;
-}
-
-Dims concatenate(ArrayRef<int64_t> first, ArrayRef<int64_t> second, ArrayRef<int64_t> third) {
-  Dims all(first);
-  all.append(second.begin(), second.end());
-  all.append(third.begin(), third.end());
-  return all;
-}
-
-Sizes pick(ArrayRef<OpFoldResult> sizes, ArrayRef<int64_t> dims) {
-  return llvm::map_to_vector<4>(dims, [&](int64_t dim) { return sizes[dim]; });
-}
-
-std::optional<Dims> staticValues(ArrayRef<OpFoldResult> sizes) {
-  return getConstantIntValues(sizes);
-}
-
 bool isSmallInteger(Type type) {
   auto tensor = cast<RankedTensorType>(type);
   return tensor.getElementType().isIntOrIndex() && tensor.hasStaticShape() &&

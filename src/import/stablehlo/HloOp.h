@@ -1,6 +1,7 @@
 // What every lowering of a StableHLO op works with.
 #pragma once
 
+#include "import/common/Dims.h"
 #include "import/common/Importer.h"
 
 #include <functional>
@@ -13,8 +14,6 @@
   } while (false)
 
 namespace kina::hlo {
-
-using Dims = SmallVector<int64_t>;
 
 /// One op on its way to core IR. Once a lowering has yielded, its values are checked against the
 /// declared results, which covers every constraint on a result's shape and element type.
@@ -109,15 +108,6 @@ void addSlicingRules(Rules &rules);
 void addSortingRules(Rules &rules);
 void addSpecialFunctionRules(Rules &rules);
 void addWindowRules(Rules &rules);
-
-/// Whether `dims` are distinct dimensions of a tensor of this rank.
-bool areDistinctDims(ArrayRef<int64_t> dims, int64_t rank);
-/// The dimensions below `rank` that are not in `dims`.
-Dims otherDims(ArrayRef<int64_t> dims, int64_t rank);
-Dims concatenate(ArrayRef<int64_t> first, ArrayRef<int64_t> second, ArrayRef<int64_t> third = {});
-Sizes pick(ArrayRef<OpFoldResult> sizes, ArrayRef<int64_t> dims);
-/// The numbers, if all are known.
-std::optional<Dims> staticValues(ArrayRef<OpFoldResult> sizes);
 
 // Shapes and indices are small integer tensors. They are computed element by element on scalars, so
 // that a size that passes through them is still recognised.

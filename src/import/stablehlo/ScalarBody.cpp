@@ -14,15 +14,6 @@ FailureOr<Region *> calledComputation(HloOp &op) {
   return op.importer.findBody(called[0]);
 }
 
-ScalarBody buildScalarBody(Builder &b, TypeRange arguments, BodyFn build) {
-  auto block = std::make_unique<Block>();
-  block->addArguments(arguments, SmallVector<Location>(arguments.size(), b.getLoc()));
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToEnd(block.get());
-  YieldOp::create(b, build(block->getArguments()));
-  return block;
-}
-
 static bool usesTensors(Operation &op) {
   return llvm::any_of(op.getOperands(), isTensor) || llvm::any_of(op.getResults(), isTensor);
 }

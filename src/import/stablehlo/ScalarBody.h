@@ -1,18 +1,14 @@
 // Reducers and comparators: StableHLO writes them on rank-0 tensors, and core IR on scalars.
 #pragma once
 
+#include "import/common/Scalars.h"
 #include "import/stablehlo/HloOp.h"
 
 namespace kina::hlo {
 
-/// A block of scalar ops that ends in kina.yield and belongs to no region yet.
-using ScalarBody = std::unique_ptr<Block>;
-
 /// Lowers `region`, which must map these element types to those.
 FailureOr<ScalarBody> lowerScalarBody(HloOp &op, Region &region, TypeRange arguments,
                                       TypeRange results);
-/// A body built by hand.
-ScalarBody buildScalarBody(Builder &b, TypeRange arguments, BodyFn build);
 
 /// The body of the one function that a custom call lists.
 FailureOr<Region *> calledComputation(HloOp &op);

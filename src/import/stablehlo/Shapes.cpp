@@ -27,12 +27,6 @@ static LogicalResult lowerConstantLike(HloOp &op) {
   return op.yield(b.fill(op.table.sizes(op.operands[0]), scalar));
 }
 
-Value iota(Builder &b, ArrayRef<OpFoldResult> sizes, int64_t dim, Type element) {
-  return b.map(sizes, {}, {}, [&](ValueRange) {
-    return Values{convert(b, linalg::IndexOp::create(b, dim), element)};
-  })[0];
-}
-
 /// The first result's sizes: from operand `shape` if there is one, and else from its type.
 static FailureOr<Sizes> resultSizes(HloOp &op, unsigned shape) {
   if (shape < op.operands.size())

@@ -11,7 +11,4 @@ Value isOne(Builder &b, OpFoldResult size);
 FailureOr<Value> broadcastOrStretch(HloOp &op, Value input, ArrayRef<OpFoldResult> sizes,
                                     ArrayRef<int64_t> dims);
 
-/// Each element is its index along `dim`.
-Value iota(Builder &b, ArrayRef<OpFoldResult> sizes, int64_t dim, Type element);
-
 } // namespace kina::hlo

@@ -10,22 +10,6 @@ constexpr int64_t kAmountLimit = int64_t{1} << 48;
 /// Keeps the product of a gap with any size that fits in memory from overflowing.
 constexpr int64_t kGapLimit = int64_t{1} << 24;
 
-static OpFoldResult atLeastZero(Builder &b, OpFoldResult size) {
-  if (isa<Attribute>(size))
-    return b.getIndexAttr(std::max<int64_t>(*getConstantIntValue(size), 0));
-  return b.make<arith::MaxSIOp>(cast<Value>(size), b.index(0));
-}
-
-OpFoldResult countSteps(Builder &b, OpFoldResult length, OpFoldResult step) {
-  length = atLeastZero(b, length);
-  if (isOneInteger(step))
-    return length;
-  OpFoldResult rounded = b.addSizes(length, b.subtractSizes(step, b.getIndexAttr(1)));
-  // The divisor is bounded in case this is moved above the check of the step.
-  Value divisor = b.make<arith::MaxSIOp>(b.index(step), b.index(1));
-  return foldSize(b.make<arith::DivUIOp>(b.index(rounded), divisor));
-}
-
 static Value stridedSlice(HloOp &op, Value input, ArrayRef<OpFoldResult> offsets,
                           ArrayRef<OpFoldResult> sizes, ArrayRef<OpFoldResult> strides) {
   Builder &b = op.b;

@@ -16,7 +16,4 @@ OpFoldResult paddedSize(Builder &b, OpFoldResult size, OpFoldResult low, OpFoldR
 FailureOr<Value> pad(HloOp &op, Value input, Value scalar, ArrayRef<OpFoldResult> low,
                      ArrayRef<OpFoldResult> high, ArrayRef<OpFoldResult> interior);
 
-/// `max(0, ceil(length / step))`: how many of 0, step, 2 * step, ... are below `length`.
-OpFoldResult countSteps(Builder &b, OpFoldResult length, OpFoldResult step);
-
 } // namespace kina::hlo
