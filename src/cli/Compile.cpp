@@ -38,9 +38,20 @@ static llvm::Error writeLibrary(llvm::MemoryBufferRef source, const Flags &flags
   return llvm::Error::success();
 }
 
+/// For a program that loads it at once, and so has no use for a header.
+static llvm::Expected<std::string> emitLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
+  llvm::Expected<CompiledProgram> program =
+      buildProgram(source, withAllEntries(flags.options), flags.settings, CacheUse::ReadAndWrite);
+  if (!program)
+    return program.takeError();
+  llvm::errs() << program->warnings;
+  return std::move(program->library);
+}
+
 llvm::Error compile(const Flags &flags) {
   StringRef path = flags.outputPath.empty() ? StringRef("-") : flags.outputPath;
-  if (!flags.emit && !libraryKindOf(path))
+  bool isPiped = flags.outputPath == "-" && !llvm::outs().is_displayed();
+  if (!flags.emit && !isPiped && !libraryKindOf(path))
     return llvm::make_error<UsageError>("compile needs -o NAME.so, -o NAME.a, or --emit=FORMAT");
   if (flags.target != Target::Cpu && flags.emit != TextFormat::Core)
     return llvm::createStringError("--target=ref has nothing to compile but --emit=core");
@@ -50,9 +61,9 @@ llvm::Error compile(const Flags &flags) {
   if (isLibrary(**source))
     return llvm::createStringError("'" + flags.file + "' is already compiled");
 
-  if (!flags.emit)
+  if (!flags.emit && !isPiped)
     return writeLibrary(**source, flags);
-  llvm::Expected<std::string> output = emitText(**source, flags);
+  llvm::Expected<std::string> output = (flags.emit ? emitText : emitLibrary)(**source, flags);
   if (!output)
     return output.takeError();
   if (path != "-")
