@@ -10,11 +10,17 @@
 
 namespace kina {
 
+/// The first line of text that the user never sees, whose errors belong at the source behind it.
+static constexpr llvm::StringLiteral kPrefersSource = "// kina: prefer source locations";
+
 /// A `loc(...)` in the text replaces an op's place in the file. Errors need that place, so this
 /// puts it back in front.
 static void restoreFileLocations(const AsmParserState &state, llvm::SourceMgr &sources,
                                  StringAttr file) {
+  bool prefersSource = sources.getMemoryBuffer(1)->getBuffer().starts_with(kPrefersSource);
   for (const AsmParserState::OperationDefinition &definition : state.getOpDefs()) {
+    if (prefersSource && definition.op->getLoc()->findInstanceOf<FileLineColRange>())
+      continue;
     auto [line, column] = sources.getLineAndColumn(definition.loc.Start);
     Location place = FileLineColLoc::get(file, line, column);
     definition.op->setLoc(FusedLoc::get(file.getContext(), {place, definition.op->getLoc()}));
