@@ -8,6 +8,13 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
 include(cmake/Toolchain.cmake)
+
+set(KINA_STATIC_COMMAND "" CACHE FILEPATH "A kina-static for the wheel, instead of a new one")
+if(KINA_STATIC_COMMAND)
+  add_subdirectory(python)
+  return()
+endif()
+
 include(cmake/KinaLibrary.cmake)
 
 add_subdirectory(runtime)
@@ -26,4 +33,8 @@ add_subdirectory(src/codegen/cpu)
 add_subdirectory(src/codegen/vulkan/kernels)
 add_subdirectory(src/driver)
 add_subdirectory(src/cli)
-add_subdirectory(tests)
+add_subdirectory(python)
+include(cmake/Install.cmake)
+if(NOT SKBUILD)
+  add_subdirectory(tests)
+endif()

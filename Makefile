@@ -3,7 +3,7 @@ KINA := build/bin/kina
 PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
 
-.PHONY: build demo build-tests test lint format bench clean
+.PHONY: build demo build-tests test lint format bench package check-package clean
 .NOTPARALLEL:
 
 build: setup-build
@@ -32,8 +32,17 @@ format: setup-lint
 bench: setup-bench build
 	KINA=$(KINA) $(PYTHON) bench/race.py $(ARGS)
 
+# The wheel goes in dist/. Its command is linked from the objects in build/.
+package: setup-package build
+	ninja -C build -j $(JOBS) kina-static
+	$(PYTHON) -m build --wheel --no-isolation \
+	  -C cmake.define.KINA_STATIC_COMMAND=$(CURDIR)/build/bin/kina-static
+
+check-package: package
+	.ci/package.sh dist/kina_compiler-*.whl
+
 clean:
-	rm -rf build
+	rm -rf build build-wheel dist
 
 setup-%:
 	@scripts/setup.sh $*

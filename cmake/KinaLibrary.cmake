@@ -7,7 +7,9 @@ target_include_directories(kina_settings SYSTEM INTERFACE
                            ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/src)
 target_compile_options(kina_settings INTERFACE
                        -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp")
-target_link_libraries(kina_settings INTERFACE MLIR LLVM)
+# An executable with the property KINA_IS_STATIC names the archives itself.
+set(is_static $<BOOL:$<TARGET_PROPERTY:KINA_IS_STATIC>>)
+target_link_libraries(kina_settings INTERFACE "$<IF:${is_static},-l:libz.a;-l:libzstd.a,MLIR;LLVM>")
 
 # One precompiled header serves every library: it takes a file from 14 s to 2 s.
 set(KINA_PRECOMPILED_HEADERS

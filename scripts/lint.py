@@ -99,7 +99,7 @@ def tidy(files: Sequence[Path], marks: dict[Path, Path]) -> bool:
     """
     *others, last = files
     command = ["clang-tidy-22", "-p", "build", "--quiet", str(last)]
-    command += ["--header-filter=/(src|runtime|tests)/.*[.](h|cpp)$"]
+    command += ["--header-filter=/(src|runtime|tests|native)/.*[.](h|cpp)$"]
     command += [f"--extra-arg=-include{file.resolve()}" for file in others]
     if others:
         command += ["--checks=-bugprone-suspicious-include"]
@@ -153,7 +153,7 @@ def main() -> int:
 
     native = [file for file in files if file.suffix in (".c", ".cpp", ".h")]
     tidied = [] if options.no_tidy else [file for file in native if file.suffix == ".cpp"]
-    python = [file for file in files if file.suffix == ".py"]
+    python = [file for file in files if file.suffix in (".py", ".pyi")]
     typed = [file for file in python if file.parts[0] != "tests"]
     module = (sys.executable, "-m")
     fix = options.fix

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing for one purpose: build, test, lint or bench. Building needs only apt's
-# packages; the others add Python's, in .venv.
+# Installs what is missing for one purpose: build, test, lint, bench or package. Building needs
+# only apt's packages; the others add Python's, in .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 purpose=${1:-build}
@@ -15,9 +15,10 @@ case $purpose in
   test) packages+=(python3-venv llvm-22-tools libgtest-dev libopenblas0 qemu-user valgrind
                    libclang-rt-22-dev) ;;
   lint) packages+=(python3-venv libgtest-dev git clang-format-22 clang-tidy-22) ;;
-  bench) packages+=(python3-venv) ;;
-  *) echo "usage: $0 [build|test|lint|bench]" >&2; exit 2 ;;
+  bench | package) packages+=(python3-venv) ;;
+  *) echo "usage: $0 [build|test|lint|bench|package]" >&2; exit 2 ;;
 esac
+[ "$purpose" = build ] || packages+=(python3-dev)
 
 as_root() {
   if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi

@@ -11,9 +11,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
+from kina import _safetensors
+from kina._arrays import to_numpy
 from kina._errors import CompileError
-from kina.torch import _safetensors
-from kina.torch._decompose import decompositions
+from kina.torch._decompose import for_export
 from kina.torch._graph import Argument, Function, write_function
 
 _WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
@@ -31,7 +32,8 @@ class Exported:
         if Path(path).suffix == ".safetensors":
             raise ValueError(f"'{path}' is for the text; name it as in model.mlir")
         Path(path).write_text(self.text)
-        _safetensors.save(Path(path).with_suffix(".safetensors"), self.parameters)
+        arrays = {name: to_numpy(tensor.cpu()) for name, tensor in self.parameters.items()}
+        _safetensors.save(Path(path).with_suffix(".safetensors"), arrays)
 
 
 def export(
@@ -56,7 +58,7 @@ def export(
     with warnings.catch_warnings():
         # PyTorch copies a class of its own that it has deprecated.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-        program = program.run_decompositions(decompositions())
+        program = program.run_decompositions(for_export())
 
     function = Function(program.graph_module, [], _results(program), {}, program.range_constraints)
     parameters = _add_arguments(function, program)
@@ -88,7 +90,7 @@ def _results(program: ExportedProgram) -> list[tuple[str, Any]]:
 def _add_arguments(function: Function, program: ExportedProgram) -> dict[str, torch.Tensor]:
     """Returns the weights among them."""
     stored = program.state_dict | program.constants
-    inputs, weights, parameters = [], {}, {}
+    inputs, weights, parameters = [], dict[Any, Argument](), {}
     nodes = program.graph.find_nodes(op="placeholder")
     for spec, node in zip(program.graph_signature.input_specs, nodes, strict=True):
         if isinstance(spec.arg, ConstantArgument):

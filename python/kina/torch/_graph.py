@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._prims_common import is_contiguous_or_false
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
+from kina._command import PREFER_SOURCE_LOCATIONS
 from kina._errors import CompileError
 from kina.torch import _sizes
 from kina.torch._spelling import BOOL, FLOAT, INT, known, place_of, string_literal, type_of
@@ -33,6 +35,7 @@ DROPPED = {
 }
 ASSERTION = "aten._assert_scalar"
 
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _NUMBER_TYPES = {"IntType": INT, "SymIntType": INT, "FloatType": FLOAT, "BoolType": BOOL}
 _PYTHON_TYPES = {INT: int, FLOAT: float, BOOL: bool}
 
@@ -40,6 +43,14 @@ _PYTHON_TYPES = {INT: int, FLOAT: float, BOOL: bool}
 def op_name(op: Any) -> str:
     """As the dialect has it, less `torch.`: `aten.add.Tensor`, `aten.relu`."""
     return str(op).removesuffix(".default")
+
+
+def shows_strides(node: Node) -> bool:
+    """Whether the result depends on a layout that the dialect's dense values do not have."""
+    if not op_name(node.target).startswith("aten.as_strided"):
+        return False
+    source = node.args[0].meta["val"]
+    return source._base is not None or not is_contiguous_or_false(source)
 
 
 @dataclass
@@ -98,7 +109,8 @@ def write_function(function: Function) -> str:
         value.type + (f" {{kina.name = {string_literal(name)}}}" if name else "")
         for (name, _), value in zip(function.results, results, strict=True)
     )
-    return f"func.func @main({','.join(declarations)}) -> ({result_types}) {{\n{text.body()}\n}}\n"
+    header = f"func.func @main({','.join(declarations)}) -> ({result_types})"
+    return f"{PREFER_SOURCE_LOCATIONS}{header} {{\n{text.body()}\n}}\n"
 
 
 class _Writer:
@@ -136,9 +148,8 @@ class _Writer:
             return operator.attrgetter(target)(self.module)
         if target is operator.getitem:
             return self.resolve(node.args[0])[node.args[1]]
-        if isinstance(example, torch.types.py_sym_types + (int, float)):
-            if (constant := known(example)) is not None:
-                return constant
+        if isinstance(example, _NUMBERS) and (constant := known(example)) is not None:
+            return constant
         if isinstance(target, torch._ops.OpOverload):
             return self._write_op(node)
         if target is torch.ops.higher_order.cond:
@@ -156,6 +167,9 @@ class _Writer:
         if op_name(op) == ASSERTION:
             condition, message = self.value_of(node.args[0]), string_literal(node.args[1])
             return self.text.statement(f"torch.runtime.assert {condition.name}, {message}")
+
+        if shows_strides(node):
+            raise CompileError(f"{op_name(op)} needs a contiguous tensor that is not a view")
 
         arguments = [_argument_for(node, *item) for item in enumerate(op._schema.arguments)]
         op = _overload_for(op, arguments)
@@ -294,9 +308,7 @@ def _argument_for(node: Node, position: int, parameter: Any) -> Any:
 
 def _overload_for(op: Any, arguments: list[Any]) -> Any:
     """Tracing records `x + 1` as add.Tensor, which the dialect spells add.Scalar."""
-    is_number = len(arguments) > 1 and isinstance(
-        _example_of(arguments[1]), torch.types.py_sym_types + (int, float)
-    )
+    is_number = len(arguments) > 1 and isinstance(_example_of(arguments[1]), _NUMBERS)
     if not is_number or op._schema.arguments[1].type.kind() != "TensorType":
         return op
     name = op._overloadname.replace("Tensor", "Scalar", 1).replace("default", "Scalar")

@@ -44,17 +44,24 @@ _OTHERS = {
 _LARGEST = 2**63 - 1
 
 
+def is_arithmetic(function: Any, arguments: Sequence[Any]) -> bool:
+    """Whether `write_arithmetic` takes it."""
+    if function is operator.pow:
+        return isinstance(arguments[1], int) and arguments[1] > 0
+    return function is torch.sym_sum or function in _NUMERIC or function in _OTHERS
+
+
 def write_arithmetic(text: FunctionText, function: Any, arguments: list[Any], type: str) -> Value:
     """Writes a call of a Python function on numbers. `arguments` are values or constants."""
+    if not is_arithmetic(function, arguments):
+        raise CompileError(f"{getattr(function, '__name__', function)} is not supported")
     if function is torch.sym_sum:
         return _fold(text, operator.add, arguments[0], type)
-    if function is operator.pow and isinstance(arguments[1], int) and arguments[1] > 0:
+    if function is operator.pow:
         return _fold(text, operator.mul, arguments[:1] * arguments[1], type)
     operands = [a if isinstance(a, Value) else text.constant(a) for a in arguments]
     if function in _OTHERS:
         return text.op(_OTHERS[function], operands, [type])[0]
-    if function not in _NUMERIC:
-        raise CompileError(f"{getattr(function, '__name__', function)} is not supported")
     common = FLOAT if any(operand.type == FLOAT for operand in operands) else INT
     operands = [convert(text, operand, common) for operand in operands]
     return text.op(f"{_NUMERIC[function]}.{common.removeprefix('!torch.')}", operands, [type])[0]

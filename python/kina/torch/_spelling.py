@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kina._arrays import to_numpy
 from kina._errors import CompileError
 
 # An element type's name, and its number in c10::ScalarType.
@@ -92,12 +93,6 @@ def string_literal(text: str) -> str:
     return '"' + "".join(map(spell, text.encode(errors="backslashreplace"))) + '"'
 
 
-def tensor_bytes(tensor: torch.Tensor) -> memoryview:
-    """The elements in row-major order."""
-    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
-    return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy().data
-
-
 def tensor_literal(tensor: torch.Tensor) -> str:
     """A dense attribute, with its type."""
     if tensor.numel() == 0:
@@ -105,7 +100,7 @@ def tensor_literal(tensor: torch.Tensor) -> str:
     elif tensor.dtype == torch.bool:
         elements = str(tensor.tolist()).lower()
     else:
-        elements = f'"0x{tensor_bytes(tensor).hex().upper()}"'
+        elements = f'"0x{to_numpy(tensor.cpu()).tobytes().hex().upper()}"'
     sizes = "".join(f"{size}x" for size in tensor.shape)
     return f"dense<{elements}> : tensor<{sizes}{dtype_entry(tensor.dtype)[0]}>"
 

@@ -57,7 +57,7 @@ class FunctionText:
     def statement(self, text: str) -> None:
         """Writes an op, or the last line of one, with its location."""
         if self.place:
-            text += f" loc({spelling.string_literal(self.place[0])}:{self.place[1]}:0)"
+            text += f" loc({spelling.string_literal(self.place[0])}:{self.place[1]}:1)"
         self.line(text)
 
     @contextmanager

@@ -1,0 +1,118 @@
+"""A compiled function."""
+
+import itertools
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kina import _native
+from kina._arrays import Adapter, Parameter
+from kina._elements import ELEMENTS
+from kina._errors import Error
+
+_loads = itertools.count()
+
+
+class Function(_native.Function):
+    """An entry point of a compiled library. `kina.compile` and `kina.load` make these.
+
+    Call it with an array for each of `arguments`. It returns None, an array or a tuple of them,
+    from the library that the first array argument is from. With `out`, an array or a tuple that
+    has an array or None for each result, it writes into those instead. Any number of threads may
+    call it at once.
+    """
+
+    __module__ = "kina"
+
+    name: str
+    arguments: tuple[Parameter, ...]  # Without those that `parameters` supplied.
+    results: tuple[Parameter, ...]
+
+    def __init__(
+        self,
+        library: _native.Library,
+        name: str | None,
+        parameters: Mapping[str, Any] | None,
+        threads: int | None,
+        device: int | None,
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise ValueError(f"`threads` is {threads}, but must be at least 1")
+        if device is not None and device < 0:
+            raise ValueError(f"`device` is {device}, but must be a number from `kina devices`")
+        entries = library.entries()
+        index = _choose_entry([entry[0] for entry in entries], name)
+        self.name = entries[index][0]
+        arguments, self.results = (tuple(_parameter(*p) for p in ps) for ps in entries[index][1:])  # type: ignore[arg-type,misc]
+        bound = _match(parameters, arguments, self.name) if parameters else {}
+        self.arguments = tuple(a for i, a in enumerate(arguments) if i not in bound)
+        adapter = Adapter(self.name, arguments, self.results)
+        super().__init__(
+            library, index, adapter, bound, threads or 0, 0 if device is None else device + 1
+        )
+
+    def __repr__(self) -> str:
+        arguments, results = (", ".join(map(str, ps)) for ps in (self.arguments, self.results))
+        return f"<kina.Function @{self.name}: ({arguments}) -> ({results})>"
+
+
+def _parameter(
+    name: str, sizes: tuple[int, ...], element: int, is_constant: bool, donated_to: int
+) -> Parameter:
+    shape = tuple(None if size < 0 else size for size in sizes)
+    donated = None if donated_to < 0 else donated_to
+    return Parameter(name, shape, ELEMENTS[element].dtype, is_constant, donated)
+
+
+def _choose_entry(names: list[str], wanted: str | None) -> int:
+    if (wanted or "main") in names:
+        return names.index(wanted or "main")
+    if not wanted and len(names) == 1:
+        return 0
+    raise ValueError(
+        f"there is no function @{wanted or 'main'}; `function` may be one of: {', '.join(names)}"
+    )
+
+
+def _match(
+    parameters: Mapping[str, Any], arguments: Sequence[Parameter], function: str
+) -> dict[int, Any]:
+    """Finds arguments by name, else by position."""
+    bound = {}
+    for position, argument in enumerate(arguments):
+        key = argument.name if argument.name in parameters else str(position)
+        if key in parameters:
+            bound[position] = parameters[key]
+    if not bound:
+        raise ValueError(f"no parameter has the name or the index of an argument of @{function}")
+    return bound
+
+
+def open_library(image: bytes, name: str) -> _native.Library:
+    """Loads a library from memory, so that nothing done to its file afterwards matters."""
+    try:
+        _check_image(image)
+        with open(os.memfd_create("kina-library"), "wb") as file:
+            file.write(image)
+            file.flush()
+            # The loader returns the old library for a path that it has seen, and descriptors are
+            # reused. Spelling a counter in slashes and dots makes each path new.
+            padding = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+            return _native.Library(f"/proc/self/fd/{padding}{file.fileno()}")
+    except Error as error:
+        raise Error(f"cannot load {name}: {error}") from None
+
+
+def _check_image(image: bytes) -> None:
+    """The loader maps a file that is cut short without complaint, and then crashes."""
+    if not image.startswith(b"\x7fELF\x02\x01"):
+        raise Error("it is not a shared library")
+    try:
+        table, size, count = struct.unpack_from("<32xQ14xHH", image)
+        segments = (struct.unpack_from("<8xQ16xQ", image, table + i * size) for i in range(count))
+        is_whole = all(start + length <= len(image) for start, length in segments)
+    except (struct.error, OverflowError):
+        is_whole = False
+    if not is_whole:
+        raise Error("it is cut short")

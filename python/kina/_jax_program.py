@@ -1,0 +1,138 @@
+"""A JAX function, compiled for one set of argument types."""
+
+import collections
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.extend.core
+import numpy as np
+
+from kina._command import PREFER_SOURCE_LOCATIONS
+from kina._compile import compile
+from kina._jax_arrays import reclaim, remember_memory, to_jax
+
+# Larger arrays that the function closes over become weights. As text they would compile slowly.
+_MOST_INLINE_BYTES = 4096
+
+
+class Traced(NamedTuple):
+    jaxpr: Any
+    result_structure: Any
+
+
+def trace(function: Callable[..., Any], types: Sequence[Any]) -> Traced:
+    examples = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
+    jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*examples)
+    return Traced(jaxpr, jax.tree.structure(results))
+
+
+def _is_key(type: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(type.dtype, jax.dtypes.prng_key))
+
+
+def _is_void(type: Any) -> bool:
+    """Such as the gradient for an integer."""
+    return bool(type.dtype == jax.dtypes.float0)
+
+
+class Program:
+    """The library takes the leaves of the arguments, and then the weights from the closure."""
+
+    def __init__(
+        self, traced: Traced, constant: list[int], donated: list[int], options: dict[str, Any]
+    ) -> None:
+        closed = traced.jaxpr
+        self._argument_types, self._result_types = closed.in_avals, closed.out_avals
+        self._structure, self._donated = traced.result_structure, donated
+        # JAX takes a NumPy array's value when it traces, so that one is copied.
+        weights = {
+            i: value if isinstance(value, jax.Array) else np.array(value)
+            for i, value in enumerate(closed.consts)
+            if not _is_key(jax.typeof(value)) and getattr(value, "nbytes", 0) > _MOST_INLINE_BYTES
+        }
+        first = len(self._argument_types)
+        self._function = compile(
+            PREFER_SOURCE_LOCATIONS + _lower(closed, weights, donated),
+            parameters={str(first + i): value for i, value in enumerate(weights.values())},
+            constant=constant,
+            **options,
+        )
+        self._reusing = {
+            i: argument.donated_to
+            for i, argument in enumerate(self._function.arguments)
+            if argument.donated_to is not None and not _is_key(self._argument_types[i])
+        }
+        self._special_arguments = {
+            i for i, type in enumerate(self._argument_types) if _is_key(type) or _is_void(type)
+        }
+        self._result_makers = [_result_maker(type) for type in self._result_types]
+
+    def __call__(self, leaves: list[Any]) -> Any:
+        arguments = list(map(_to_physical, leaves, self._function.arguments))
+        for i in self._special_arguments:
+            if _is_key(self._argument_types[i]):
+                arguments[i] = jax.random.key_data(leaves[i])
+        out = self._reuse_donated(arguments) if self._reusing else None
+        arrays = self._function._call_flat(arguments, out, np.ndarray)
+        results = [make(array) for make, array in zip(self._result_makers, arrays, strict=True)]
+        for i in self._reusing.values():
+            remember_memory(results[i], arrays[i])
+        for i in self._donated:
+            if isinstance(leaves[i], jax.Array) and not leaves[i].is_deleted():
+                leaves[i].delete()
+        return self._structure.unflatten(results)
+
+    def _reuse_donated(self, arguments: list[Any]) -> list[Any]:
+        """Only memory from an earlier call is overwritten. Any other may be a NumPy array's too."""
+        out: list[Any] = [None] * len(self._result_types)
+        uses = collections.Counter(map(id, arguments))
+        for position, result in self._reusing.items():
+            if uses[id(arguments[position])] == 1 and (taken := reclaim(arguments[position])):
+                arguments[position], is_unshared = taken
+                out[result] = arguments[position] if is_unshared else None
+        return out
+
+
+def _to_physical(leaf: Any, parameter: Any) -> Any:
+    """Narrows NumPy's 64-bit types as JAX does."""
+    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype != parameter.dtype:
+        if leaf.dtype == jax.dtypes.float0:
+            return np.zeros(leaf.shape, parameter.dtype)
+        return leaf.astype(parameter.dtype)
+    return leaf
+
+
+def _key_implementation(type: Any) -> Any:
+    found = []
+    jax.eval_shape(lambda key: found.append(jax.random.key_impl(key)), type)
+    return found[0]
+
+
+def _result_maker(type: Any) -> Callable[[Any], Any]:
+    if _is_key(type):
+        implementation = _key_implementation(type)
+        return lambda array: jax.random.wrap_key_data(to_jax(array), impl=implementation)
+    if _is_void(type):
+        return lambda _: np.zeros(type.shape, jax.dtypes.float0)
+    return lambda array: to_jax(array, type)
+
+
+def _lower(closed: Any, weights: dict[int, Any], donated: list[int]) -> str:
+    """StableHLO. Keys and void values cross the interface as JAX stores them."""
+    count = len(closed.in_avals)
+
+    def main(*arguments: Any) -> Any:
+        given = dict(zip(weights, arguments[count:], strict=True))
+        constants = [given.get(i, value) for i, value in enumerate(closed.consts)]
+        jaxpr = jax.extend.core.ClosedJaxpr(closed.jaxpr, constants)
+        return jax.extend.core.jaxpr_as_fun(jaxpr)(*arguments[:count])
+
+    types = [*closed.in_avals, *map(jax.typeof, weights.values())]
+    examples = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
+    with warnings.catch_warnings():
+        # The warning would name a function that the user has never seen.
+        warnings.filterwarnings("ignore", "Some donated buffers were not usable")
+        traced = jax.jit(main, keep_unused=True, donate_argnums=donated).trace(*examples)
+        return str(traced.lower(lowering_platforms=("cpu",)).as_text(debug_info=True))

@@ -1,0 +1,49 @@
+"""`kina.jit`. JAX is imported when it is first applied."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar, overload
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Numbers = int | Iterable[int]
+Names = str | Iterable[str]
+
+
+@overload
+def jit(function: Callable[P, R], /, **options: Any) -> Callable[P, R]: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+
+
+def jit(  # type: ignore[misc]
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: Numbers = (),
+    static_argnames: Names = (),
+    constant_argnums: Numbers = (),
+    constant_argnames: Names = (),
+    donate_argnums: Numbers = (),
+    donate_argnames: Names = (),
+    target: str | None = None,
+    device: int | None = None,
+    cpu: str | None = None,
+    threads: int | None = None,
+    flags: Sequence[str] = (),
+) -> Any:
+    """Like `jax.jit`, with Kina as the compiler. Compiles once for each set of shapes.
+
+    Static and donated arguments are as in JAX. Constant arguments are weights: they are packed
+    once, and again only when a call passes other arrays. The rest are options of `kina.compile`.
+    """
+    from kina._jax_function import Jitted, Role
+
+    roles = {
+        Role.STATIC: (static_argnums, static_argnames),
+        Role.CONSTANT: (constant_argnums, constant_argnames),
+        Role.DONATED: (donate_argnums, donate_argnames),
+    }
+    options = {"target": target, "device": device, "cpu": cpu, "threads": threads, "flags": flags}
+    decorate = functools.partial(Jitted, roles=roles, options=options)
+    return decorate if function is None else decorate(function)

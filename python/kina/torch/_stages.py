@@ -1,0 +1,116 @@
+"""Divides a graph between PyTorch and Kina.
+
+Stages alternate: PyTorch has the even ones and Kina the odd, and each node joins the earliest that
+it can. Most graphs are Kina's alone, but for the random numbers that PyTorch draws in stage 0.
+
+Views and arithmetic on sizes are in no stage, and are repeated wherever they are needed. So what
+crosses between the two is always a whole tensor, and a result that is a view is a real one.
+"""
+
+import operator
+import warnings
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from kina._errors import CompileWarning
+from kina.torch._graph import op_name, shows_strides
+from kina.torch._sizes import is_arithmetic
+from kina.torch._spelling import DTYPES
+from kina.torch._support import is_random, is_supported
+
+aten = torch.ops.aten
+_FREE_OPS = (aten.sym_size.int, aten.sym_numel.default, aten.empty.memory_format)
+_CONTROL_FLOW = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
+
+
+class Stages:
+    def __init__(self, module: GraphModule) -> None:
+        self.module = module
+        self.of: dict[Node, int] = {}
+        self.free: set[Node] = set()
+        last_effect, lacking = 0, set()
+        for node in module.graph.nodes:
+            stage = max((self.of[source] for source in node.all_input_nodes), default=0)
+            if node.op != "call_function":
+                if node.op == "get_attr" and isinstance(_attribute(module, node), GraphModule):
+                    self.free.add(node)
+            elif node.target is operator.getitem:
+                if node.args[0] in self.free:
+                    self.free.add(node)
+            elif not _compiles(module, node):
+                stage += stage % 2
+                if _draws(node):  # In order, so that a seed gives what it gives in eager mode.
+                    stage = last_effect = max(stage, last_effect)
+                else:
+                    lacking.add(_describe(node))
+            elif _is_free(node):
+                self.free.add(node)
+            else:
+                stage += 1 - stage % 2
+            self.of[node] = stage
+        if lacking:
+            names = ", ".join(sorted(lacking))
+            message = f"Kina cannot compile these, so PyTorch runs them: {names}"
+            warnings.warn(message, CompileWarning, stacklevel=2)
+
+    def members(self) -> list[tuple[int, list[Node]]]:
+        """Each stage's nodes, in order."""
+        stages: dict[int, list[Node]] = {}
+        for node, stage in self.of.items():
+            if node not in self.free and node.op != "output":
+                stages.setdefault(stage, []).append(node)
+        return sorted(stages.items())
+
+
+def _attribute(module: GraphModule, node: Node) -> Any:
+    return operator.attrgetter(node.target)(module)
+
+
+def _draws(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and is_random(node.target)
+
+
+def _is_free(node: Node) -> bool:
+    target = node.target
+    if isinstance(target, torch._ops.OpOverload):
+        return bool(target.is_view) or target in (*_FREE_OPS, aten._unsafe_view.default)
+    return target not in _CONTROL_FLOW
+
+
+def _odd_tensor(node: Node) -> Any:
+    """One that the node reads or makes, and that Kina cannot hold."""
+    for example in tree_leaves([n.meta.get("val") for n in (node, *node.all_input_nodes)]):
+        if isinstance(example, torch.Tensor) and (
+            example.device.type != "cpu"
+            or example.layout != torch.strided
+            or example.dtype not in DTYPES
+        ):
+            return example
+    return None
+
+
+def _compiles(module: GraphModule, node: Node) -> bool:
+    target = node.target
+    if node.op != "call_function" or target is operator.getitem:
+        return True
+    if _odd_tensor(node) is not None:
+        return False
+    if isinstance(target, torch._ops.OpOverload):
+        return is_supported(target) and not is_random(target) and not shows_strides(node)
+    if target in _CONTROL_FLOW:
+        attributes = [_attribute(module, n) for n in node.all_input_nodes if n.op == "get_attr"]
+        bodies = [body for body in attributes if isinstance(body, GraphModule)]
+        return all(_compiles(body, inner) for body in bodies for inner in body.graph.nodes)
+    return is_arithmetic(target, node.args)
+
+
+def _describe(node: Node) -> str:
+    if (tensor := _odd_tensor(node)) is not None:
+        layout = "" if tensor.layout == torch.strided else f"{tensor.layout} "
+        return f"ops on {layout}{tensor.dtype} on {tensor.device}"
+    if isinstance(node.target, torch._ops.OpOverload):
+        return op_name(node.target)
+    return str(getattr(node.target, "__name__", node.target))

@@ -1,0 +1,60 @@
+// A loaded library, and its contexts.
+#pragma once
+
+#include "Elements.h"
+
+#include <memory>
+#include <unistd.h>
+
+namespace kina::python {
+
+class Library {
+public:
+  explicit Library(const char *path);
+
+  const kina_library &table() const { return *functions; }
+  /// Each entry as (name, arguments, results).
+  nb::list describeEntries() const;
+
+private:
+  std::unique_ptr<void, int (*)(void *)> handle;
+  const kina_library *functions = nullptr;
+};
+
+/// Runs code that neither throws nor touches Python.
+template <typename Work>
+auto withoutGil(Work work) {
+  // While Python exits, it ends a daemon thread that wants the GIL by unwinding its stack, which
+  // would abort the process. Such a thread stops here instead.
+  struct Parking {
+    bool isUnwinding = true;
+    ~Parking() {
+      while (isUnwinding)
+        pause();
+    }
+  } parking;
+  PyThreadState *state = PyEval_SaveThread();
+  auto result = work();
+  PyEval_RestoreThread(state);
+  parking.isUnwinding = false;
+  return result;
+}
+
+class Context {
+public:
+  Context(const kina_library &library, const kina_options &options);
+
+  /// Calls one of the library's functions with this context, and raises its failure.
+  template <typename Member, typename... Arguments>
+  void invoke(Member function, Arguments... arguments) {
+    check(withoutGil([&] { return (library.*function)(context.get(), arguments...); }));
+  }
+
+private:
+  void check(kina_status status) const;
+
+  const kina_library &library;
+  std::unique_ptr<kina_context, void (*)(kina_context *)> context;
+};
+
+} // namespace kina::python

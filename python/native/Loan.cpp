@@ -1,0 +1,193 @@
+#include "Loan.h"
+
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+namespace kina::python {
+
+using enum nb::dlpack::dtype_code;
+
+static nb::handle intern(const char *name) { return PyUnicode_InternFromString(name); }
+
+/// Whoever cannot borrow an array copies it, or says what is wrong with it.
+static bool forgetError() {
+  if (!PyErr_ExceptionMatches(PyExc_Exception))
+    throw nb::python_error();
+  PyErr_Clear();
+  return false;
+}
+
+const ExchangeApi *exchangeApiOf(nb::handle type) {
+  static const nb::handle name = intern("__dlpack_c_exchange_api__");
+  constexpr const char *kCapsuleName = "dlpack_exchange_api";
+  nb::object capsule = nb::getattr(type, name, nb::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), kCapsuleName))
+    return nullptr;
+  const auto *api = static_cast<ExchangeApi *>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+  return api->major == 1 ? api : nullptr;
+}
+
+/// From the notation of Python's `struct`. Has no bits for what Kina has no type for.
+static nb::dlpack::dtype typeOf(const Py_buffer &buffer) {
+  std::string_view format = buffer.format ? buffer.format : "B";
+  if (format.find_first_of("@=<") == 0)
+    format.remove_prefix(1);
+  size_t bits = 8 * buffer.itemsize;
+  if (format == "Zf" || format == "Zd")
+    return dlpackType(Complex, bits);
+  constexpr std::pair<std::string_view, nb::dlpack::dtype_code> kLetters[] = {
+      {"fde", Float}, {"ilqhb", Int}, {"ILQHB", UInt}, {"?", Bool}};
+  for (auto [letters, code] : kLetters)
+    if (format.size() == 1 && letters.find(format[0]) != letters.npos)
+      return dlpackType(code, bits);
+  return {};
+}
+
+static bool isDense(const nb::dlpack::dltensor &tensor) {
+  int64_t stride = 1;
+  for (int dim = tensor.ndim - 1; tensor.strides && dim >= 0; stride *= tensor.shape[dim--])
+    if (tensor.shape[dim] != 1 && tensor.strides[dim] != stride)
+      return false;
+  return true;
+}
+
+/// PyTorch negates and conjugates lazily, and DLPack shows the memory from before that.
+static bool isLazyView(nb::handle value, const kina_parameter &parameter) {
+  static const nb::handle isNegated = intern("is_neg"), isConjugated = intern("is_conj");
+  auto says = [&](nb::handle method) {
+    nb::object answer = nb::steal(PyObject_CallMethodNoArgs(value.ptr(), method.ptr()));
+    return answer ? answer.is(Py_True) : forgetError();
+  };
+  return says(isNegated) || (dlpackType(parameter).code == uint8_t(Complex) && says(isConjugated));
+}
+
+bool Loan::accept(const nb::dlpack::dltensor &tensor, const kina_parameter &parameter) {
+  nb::dlpack::dtype type = dlpackType(parameter);
+  if (tensor.device.device_type != nb::device::cpu::value || tensor.dtype != type ||
+      tensor.ndim != parameter.rank || isPacked(parameter))
+    return false;
+  sizes.assign(tensor.shape, tensor.shape + tensor.ndim);
+  bool isEmpty = false;
+  for (int dim = 0; dim < tensor.ndim; ++dim) {
+    if (parameter.sizes[dim] != KINA_DYNAMIC && parameter.sizes[dim] != sizes[dim])
+      return false;
+    isEmpty |= sizes[dim] == 0;
+  }
+  if (isEmpty) {
+    data = number; // Null would say that a constant keeps its last value.
+    return true;
+  }
+  if (!tensor.data)
+    return false;
+  data = static_cast<char *>(tensor.data) + tensor.byte_offset;
+  return isDense(tensor) && uintptr_t(data) % (type.bits / 8) == 0;
+}
+
+bool Loan::borrowNumber(nb::handle value, const kina_parameter &parameter) {
+  auto keep = [&](auto element) {
+    data = std::memcpy(number, &element, sizeof(element));
+    return true;
+  };
+  if (PyFloat_CheckExact(value.ptr())) {
+    double real = PyFloat_AS_DOUBLE(value.ptr());
+    return (parameter.element_type == KINA_F32 && keep(float(real))) ||
+           (parameter.element_type == KINA_F64 && keep(real));
+  }
+  int overflow = 0;
+  int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  return !overflow && ((parameter.element_type == KINA_I64 && keep(integer)) ||
+                       (parameter.element_type == KINA_I32 && std::in_range<int32_t>(integer) &&
+                        keep(int32_t(integer))));
+}
+
+bool Loan::borrowBuffer(nb::handle value, const kina_parameter &parameter, Access access) {
+  if (PyObject_GetBuffer(value.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
+    buffer.obj = nullptr;
+    // JAX's bfloat16, for one, has no such format.
+    return forgetError() || borrowDlpack(value, parameter, access);
+  }
+  static_assert(std::is_same_v<Py_ssize_t, int64_t>);
+  return (access == Access::Read || !buffer.readonly) && PyBuffer_IsContiguous(&buffer, 'C') &&
+         accept(
+             {buffer.buf, {nb::device::cpu::value, 0}, buffer.ndim, typeOf(buffer), buffer.shape},
+             parameter);
+}
+
+bool Loan::takeCapsule(nb::handle value) {
+  nb::object capsule;
+  try {
+    capsule = value.attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(1, 1));
+  } catch (nb::python_error &error) {
+    error.restore();
+    if (!PyErr_ExceptionMatches(PyExc_TypeError))
+      return forgetError();
+    PyErr_Clear(); // It is from before DLPack 1.
+    capsule = nb::steal(PyObject_CallMethod(value.ptr(), "__dlpack__", nullptr));
+    if (!capsule)
+      return forgetError();
+  }
+  auto take = [&]<typename T>(T *&tensor, const char *name, const char *usedName) {
+    if (!PyCapsule_IsValid(capsule.ptr(), name))
+      return false;
+    tensor = static_cast<T *>(PyCapsule_GetPointer(capsule.ptr(), name));
+    PyCapsule_SetName(capsule.ptr(), usedName);
+    return true;
+  };
+  return take(managed, "dltensor_versioned", "used_dltensor_versioned") ||
+         take(legacy, "dltensor", "used_dltensor");
+}
+
+bool Loan::borrowDlpack(nb::handle value, const kina_parameter &parameter, Access access) {
+  if (const ExchangeApi *api = exchangeApiOf(value.type())) {
+    if (isLazyView(value, parameter))
+      return false;
+    if (api->fromObject(value.ptr(), &managed) != 0) {
+      managed = nullptr;
+      return forgetError();
+    }
+  } else if (!takeCapsule(value) || isLazyView(value, parameter)) {
+    return false;
+  }
+  // The old form cannot say that its memory is not to be written.
+  if (legacy)
+    return access == Access::Read && accept(legacy->tensor, parameter);
+  uint64_t unwritable = ManagedTensor::kReadOnly | ManagedTensor::kCopied;
+  return managed->major == 1 && (access == Access::Read || !(managed->flags & unwritable)) &&
+         accept(managed->tensor, parameter);
+}
+
+bool Loan::borrow(nb::handle value, const kina_parameter &parameter, Access access) {
+  release();
+  if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr()))
+    return parameter.rank == 0 && access == Access::Read && borrowNumber(value, parameter);
+  return PyObject_CheckBuffer(value.ptr()) ? borrowBuffer(value, parameter, access)
+                                           : borrowDlpack(value, parameter, access);
+}
+
+void Loan::borrowBytes(nb::handle bytes, nb::handle givenSizes, const kina_parameter &parameter) {
+  release();
+  for (nb::handle size : givenSizes)
+    sizes.push_back(nb::cast<int64_t>(size));
+  if (PyObject_GetBuffer(bytes.ptr(), &buffer, PyBUF_SIMPLE) != 0) {
+    buffer.obj = nullptr;
+    throw nb::python_error();
+  }
+  if (std::cmp_not_equal(sizes.size(), parameter.rank) ||
+      std::cmp_not_equal(buffer.len, bytesOf(parameter, sizes)))
+    throw nb::value_error("an array's bytes disagree with its sizes");
+  data = buffer.len > 0 ? buffer.buf : number;
+}
+
+void Loan::release() {
+  data = nullptr;
+  sizes.clear();
+  if (buffer.obj)
+    PyBuffer_Release(&buffer);
+  if (auto *tensor = std::exchange(managed, nullptr); tensor && tensor->deleter)
+    tensor->deleter(tensor);
+  if (auto *tensor = std::exchange(legacy, nullptr); tensor && tensor->deleter)
+    tensor->deleter(tensor);
+}
+
+} // namespace kina::python

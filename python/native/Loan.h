@@ -1,0 +1,47 @@
+// Borrows the memory of a Python array for a library to use.
+#pragma once
+
+#include "Elements.h"
+
+#include <vector>
+
+namespace kina::python {
+
+enum class Access { Read, Write };
+
+/// Null unless arrays of this type offer it.
+const ExchangeApi *exchangeApiOf(nb::handle type);
+
+/// Keeps the memory valid until it is released, even if another thread drops the array. Every
+/// function here needs the GIL.
+class Loan {
+public:
+  Loan() = default;
+  Loan(const Loan &) = delete;
+  ~Loan() { release(); }
+
+  /// Fails unless `value` can be used as it lies: on the CPU, dense, aligned, and of the
+  /// parameter's element type and sizes.
+  bool borrow(nb::handle value, const kina_parameter &parameter, Access access);
+  /// Takes a bytes-like object that holds a tensor of these sizes.
+  void borrowBytes(nb::handle bytes, nb::handle sizes, const kina_parameter &parameter);
+  void release();
+
+  void *data = nullptr;
+  std::vector<int64_t> sizes;
+
+private:
+  bool borrowNumber(nb::handle value, const kina_parameter &parameter);
+  bool borrowBuffer(nb::handle value, const kina_parameter &parameter, Access access);
+  bool borrowDlpack(nb::handle value, const kina_parameter &parameter, Access access);
+  bool takeCapsule(nb::handle value);
+  bool accept(const nb::dlpack::dltensor &tensor, const kina_parameter &parameter);
+
+  // At most one of these holds the memory.
+  Py_buffer buffer = {};
+  ManagedTensor *managed = nullptr;
+  LegacyManagedTensor *legacy = nullptr;
+  alignas(16) char number[8] = {};
+};
+
+} // namespace kina::python

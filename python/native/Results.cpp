@@ -1,0 +1,89 @@
+#include "Results.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <sys/mman.h>
+
+namespace kina::python {
+namespace {
+
+/// A cache line. JAX copies an array that has less.
+constexpr size_t kAlignment = 64;
+constexpr size_t kHugePageBytes = size_t(2) << 20;
+
+char *alignUp(char *address, size_t alignment) {
+  return address + (alignment - uintptr_t(address) % alignment) % alignment;
+}
+
+/// Aligns by hand, because glibc seldom reuses what `aligned_alloc` gave.
+struct Memory {
+  explicit Memory(size_t bytes, size_t headerBytes = 0)
+      : start(static_cast<char *>(std::malloc(headerBytes + kAlignment + bytes)), std::free),
+        bytes(bytes) {
+    if (!start)
+      throw std::bad_alloc();
+    data = alignUp(start.get() + headerBytes, kAlignment);
+    // Faulting in small pages takes longer than most kernels take to fill them.
+    if (char *first = alignUp(data, kHugePageBytes); bytes >= 2 * kHugePageBytes)
+      madvise(first, (data + bytes - first) / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+  }
+
+  std::unique_ptr<char, void (*)(void *)> start;
+  char *data = nullptr;
+  size_t bytes;
+};
+
+int getBuffer(PyObject *object, Py_buffer *buffer, int flags) {
+  const Memory &memory = *nb::inst_ptr<Memory>(object);
+  return PyBuffer_FillInfo(buffer, object, memory.data, Py_ssize_t(memory.bytes), 0, flags);
+}
+
+nb::handle arrayType;
+
+} // namespace
+
+void defineMemory(nb::module_ &module) {
+  static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(getBuffer)}, {}};
+  nb::class_<Memory> memory(module, "Memory", nb::type_slots(slots));
+  arrayType = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+}
+
+nb::handle numpyArrayType() { return arrayType; }
+
+nb::object toTuple(Sizes sizes) {
+  nb::object tuple = nb::steal(PyTuple_New(Py_ssize_t(sizes.size())));
+  if (!tuple)
+    throw nb::python_error();
+  for (size_t i = 0; i < sizes.size(); ++i)
+    PyTuple_SET_ITEM(tuple.ptr(), i, nb::int_(sizes[i]).release().ptr());
+  return tuple;
+}
+
+NewArray newNumpyArray(nb::handle dtype, Sizes sizes, size_t bytes) {
+  Memory memory(bytes);
+  void *data = memory.data;
+  return {arrayType(toTuple(sizes), dtype, nb::cast(std::move(memory))), data};
+}
+
+NewArray newDlpackArray(const ExchangeApi &api, nb::dlpack::dtype type, Sizes sizes, size_t bytes) {
+  Memory memory(bytes, sizeof(ManagedTensor) + 2 * sizes.size_bytes());
+  auto *managed = reinterpret_cast<ManagedTensor *>(memory.start.release());
+  int64_t *shape = reinterpret_cast<int64_t *>(managed + 1), *strides = shape + sizes.size();
+  int rank = int(sizes.size());
+  int64_t stride = 1;
+  for (int dim = rank - 1; dim >= 0; stride *= std::max<int64_t>(sizes[dim--], 1)) {
+    shape[dim] = sizes[dim];
+    strides[dim] = stride;
+  }
+  *managed = {.major = 1,
+              .minor = 1,
+              .deleter = [](ManagedTensor *self) { std::free(self); },
+              .tensor = {memory.data, {nb::device::cpu::value, 0}, rank, type, shape, strides}};
+  void *object = nullptr;
+  if (api.toObject(managed, &object) != 0)
+    throw nb::python_error();
+  return {nb::steal(static_cast<PyObject *>(object)), memory.data};
+}
+
+} // namespace kina::python
