@@ -49,4 +49,14 @@ std::optional<Contraction> matchContraction(linalg::GenericOp generic) {
   return contraction;
 }
 
+SmallVector<int64_t> inMemoryOrder(ArrayRef<int64_t> loops, AffineMap operand) {
+  auto key = [&](int64_t loop) {
+    auto walks = [&](AffineExpr index) { return index.isFunctionOfDim(loop); };
+    return std::pair(llvm::find_if(operand.getResults(), walks), loop);
+  };
+  SmallVector<int64_t> sorted(loops);
+  llvm::sort(sorted, [&](int64_t left, int64_t right) { return key(left) < key(right); });
+  return sorted;
+}
+
 } // namespace kina

@@ -26,4 +26,7 @@ struct Contraction {
 
 std::optional<Contraction> matchContraction(linalg::GenericOp generic);
 
+/// `loops`, sorted by the first dimension of an operand that each walks.
+SmallVector<int64_t> inMemoryOrder(ArrayRef<int64_t> loops, AffineMap operand);
+
 } // namespace kina

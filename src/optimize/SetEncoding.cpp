@@ -7,6 +7,8 @@
 
 #include "core/Contraction.h"
 
+#include <numeric>
+
 namespace kina {
 namespace {
 
@@ -58,6 +60,8 @@ public:
     int rowSide = 1 - columnSide;
     ArrayRef<int64_t> rowLoops = contraction.freeLoops[rowSide];
     int64_t rows = extentOf(rowLoops);
+    if (!maps[rowSide].isProjectedPermutation())
+      sumInMemoryOrder(rowSide);
     if (rows >= 0 && rows < kFewestRowsWorthPacking && !isPackedForFree())
       return;
     RegisterTile tile = target.registerTile(rows, extentOf(columnLoop), elementBytes(element));
@@ -76,6 +80,8 @@ public:
       if (rowLoops.size() == 1 && contiguousLoopOf(rowSide) == rowLoops[0] &&
           (needsCast || extentOf(columnLoop) < 0 || extentOf(columnLoop) > 2 * tile.columns))
         other = pack(rowSide, rowLoops[0], tile.rows, /*widen=*/true);
+      else if (repaysRowPanels(rowSide))
+        other = packRows(rowSide, tile.rows);
       else if (needsCast)
         other = pack(rowSide, contraction.reductionLoops.back(), /*width=*/1, /*widen=*/true);
     }
@@ -144,6 +150,60 @@ private:
       }
     }
     return bestScore > 0;
+  }
+
+  /// Renumbers the reduction loops so that the innermost takes the shortest steps through an
+  /// operand that is read in place.
+  void sumInMemoryOrder(int side) {
+    SmallVector<int64_t> sorted = inMemoryOrder(contraction.reductionLoops, maps[side]);
+    SmallVector<AffineExpr> renamed(b.getMultiDimIdentityMap(loopSizes.size()).getResults());
+    Sizes oldSizes = loopSizes;
+    for (auto [old, loop] : llvm::zip_equal(sorted, contraction.reductionLoops)) {
+      renamed[old] = b.getAffineDimExpr(loop);
+      loopSizes[loop] = oldSizes[old];
+    }
+    for (AffineMap &map : maps)
+      map = map.replaceDimsAndSymbols(renamed, {}, loopSizes.size(), 0);
+  }
+
+  /// A tile is a few percent faster with its rows in one stream, and a tenth faster if they would
+  /// otherwise all fall into the same cache sets. Enough columns repay the copy.
+  bool repaysRowPanels(int side) {
+    constexpr int64_t kCacheSetBytes = 4096, kFewestColumns = 2048, kFewestRows = 24;
+    ArrayRef<int64_t> rowLoops = contraction.freeLoops[side];
+    int64_t rows = extentOf(rowLoops), columns = extentOf(columnLoop);
+    int64_t rowBytes = extentOf(contraction.reductionLoops) * elementBytes(element);
+    // A small matrix may join a row program instead.
+    if ((rows >= 0 && rows < kFewestRows) || rowBytes < 0 || columns * rowBytes <= target.l2Bytes ||
+        (rowLoops.size() > 1 && (rows < 0 || !isa<BlockArgument>(contraction.factors[side]))))
+      return false;
+    return columns * std::gcd(rowBytes, kCacheSetBytes) >= 512 * kCacheSetBytes ||
+           columns >= kFewestColumns;
+  }
+
+  /// Packs panels of rows, which run through all the row loops.
+  Operand packRows(int side, int64_t height) {
+    ArrayRef<int64_t> rowLoops = contraction.freeLoops[side];
+    if (rowLoops.size() == 1)
+      return pack(side, rowLoops[0], height, /*widen=*/true);
+    auto [order, sizes, read] = layOut(side, rowLoops.back());
+    Value ordered = b.map(sizes, generic.getInputs()[side], read,
+                          [](ValueRange x) { return SmallVector<Value>(x); })[0];
+    if (read.isIdentity())
+      ordered = generic.getInputs()[side];
+    int64_t dim = llvm::find(order, rowLoops.front()) - order.begin();
+    SmallVector<AffineExpr> indices(b.projection(loopSizes.size(), order).getResults());
+    for (int64_t loop : rowLoops.drop_front())
+      indices[dim] = indices[dim] * extentOf(loop) + b.getAffineDimExpr(loop);
+    indices.erase(indices.begin() + dim + 1, indices.begin() + dim + rowLoops.size());
+    sizes.erase(sizes.begin() + dim + 1, sizes.begin() + dim + rowLoops.size());
+    sizes[dim] = b.getIndexAttr(extentOf(rowLoops));
+    auto type = RankedTensorType::get(decomposeMixedValues(sizes).first, element);
+    Value packed =
+        b.map(sizes, createReshape(b, ordered, type, sizes), b.getMultiDimIdentityMap(sizes.size()),
+              [](ValueRange x) { return SmallVector<Value>(x); })[0];
+    setPanels(packed, dim, height);
+    return {packed, AffineMap::get(loopSizes.size(), 0, indices, b.getContext()), true};
   }
 
   /// Whether the copy will be hoisted, and turns strided reads into one stream.

@@ -61,8 +61,8 @@ SmallVector<Read> AccessTracker::readsOf(Value value, const Access &access) {
     const int32_t *next = access.begin();
     for (size_t dim = 0; dim < sizes.size(); ++dim) {
       bool isDropped = slice.getStaticSizes()[dim] == 1;
-      bool isWhole =
-          sizes[dim] == sizeOf(slice.getSource(), dim) && slice.getStaticStrides()[dim] == 1;
+      bool isWhole = isEqualConstantIntOrValue(sizes[dim], sizeOf(slice.getSource(), dim)) &&
+                     slice.getStaticStrides()[dim] == 1;
       source.push_back(!isDropped && isWhole ? *next : newToken());
       next += !isDropped;
     }

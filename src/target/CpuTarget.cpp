@@ -87,15 +87,14 @@ int64_t CpuTarget::mostTileRows(int64_t columns, int64_t elementBytes) const {
   // Each row holds a pointer, and x86-64 has few registers for them.
   constexpr int64_t kMostRows = 8;
   // A row of the packed operand and one broadcast stay in registers beside the accumulators.
-  // With none to spare after those, LLVM spills.
   int64_t vectors = llvm::divideCeil(columns, lanes(elementBytes));
-  return std::clamp<int64_t>((vectorRegisters - vectors - 2) / vectors, 1, kMostRows);
+  return std::clamp<int64_t>((vectorRegisters - vectors - 1) / vectors, 1, kMostRows);
 }
 
 RegisterTile CpuTarget::registerTile(int64_t rows, int64_t columns, int64_t elementBytes) const {
   // Costs are in FMAs. Two units with a latency of four need eight independent accumulators, and
-  // some
-  // slack; the packed operand comes from the second-level cache at about a vector in two cycles.
+  // some slack; the packed operand comes from the second-level cache at about a vector in two
+  // cycles.
   constexpr double kAccumulatorsToHideLatency = 9, kPackedLoadCost = 4;
   constexpr int64_t kLargeSize = 960;
   rows = rows < 0 ? kLargeSize : std::max<int64_t>(rows, 1);

@@ -32,6 +32,9 @@ def normal(*shape, seed=0):
         ("mk,kn->mn", (67, 9001), (9001, 35)),  # Several passes over the reduction.
         ("km,kn->mn", (130, 101), (130, 299)),  # Both operands packed.
         ("mk,nk->nm", (75, 61), (530, 61)),  # Transposed on the way in and out.
+        ("mk,kn->mn", (29, 2048), (2048, 531)),  # Rows that would collide in the cache.
+        ("abk,kn->abn", (5, 7, 1024), (1024, 520)),  # The same, across two row loops.
+        ("kab,nk->abn", (70, 5, 7), (2050, 70)),
         ("k,kn->n", (9000,), (9000, 131)),
         ("mk,k->m", (301, 777), (777,)),
         ("abk,kcd->acbd", (5, 7, 33), (33, 3, 19)),

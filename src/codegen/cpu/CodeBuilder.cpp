@@ -1,5 +1,7 @@
 #include "codegen/cpu/CodeBuilder.h"
 
+#include "llvm/IR/InlineAsm.h"
+
 #include "llvm/IR/Module.h"
 
 namespace kina::cpu {
@@ -227,6 +229,16 @@ void CodeBuilder::branch(Reg condition, function_ref<void()> ifTrue, function_re
 unsigned CodeBuilder::depthOf(Reg value) const {
   auto *instruction = dyn_cast<llvm::Instruction>(value);
   return instruction ? depths.lookup(instruction->getParent()) : 0;
+}
+
+Reg CodeBuilder::opaque(Reg value) {
+  auto *type = llvm::FunctionType::get(value->getType(), value->getType(), /*isVarArg=*/false);
+  llvm::CallInst *call =
+      CreateCall(llvm::InlineAsm::get(type, "", "=r,0", /*hasSideEffects=*/false), value);
+  call->setDoesNotAccessMemory();
+  call->setDoesNotThrow();
+  call->addFnAttr(llvm::Attribute::WillReturn);
+  return call;
 }
 
 void CodeBuilder::prefetch(Reg address) {

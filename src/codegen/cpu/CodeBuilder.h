@@ -73,6 +73,13 @@ public:
   /// How many `repeat`s surround the definition of `value`.
   unsigned depthOf(Reg value) const;
 
+  unsigned currentDepth() const { return depth; }
+  /// Makes addresses add the indices of deeper loops as one offset. LLVM would otherwise step each
+  /// address in each loop, and run out of registers.
+  std::optional<unsigned> sharesOffsetsBelow;
+  /// The same integer, of which LLVM knows nothing.
+  Reg opaque(Reg value);
+
   /// A hint, which may name any address.
   void prefetch(Reg address);
   Reg callExternal(StringRef name, llvm::Type *result, ArrayRef<Reg> arguments);

@@ -46,6 +46,9 @@ public:
         batchLoops(contraction.batchLoops) {
     llvm::append_range(batchLoops, contraction.freeLoops[1]);
     llvm::erase(batchLoops, columnLoop);
+    if (AffineMap rows = generic.getIndexingMapsArray()[0];
+        !rows.isProjectedPermutation() && !panelsOf(generic.getInputs()[0]))
+      rowLoops = inMemoryOrder(rowLoops, rows);
   }
 
   void runForRows(ArrayRef<Index> batch, Reg rowBlock) {
@@ -59,8 +62,10 @@ public:
     blocking.panelsPerTask = evenPart(llvm::divideCeil(estimate(columnLoop), blocking.tile.columns),
                                       kMostColumns / blocking.tile.columns);
     sums = scope.scratch(blocking.tile.rows * blockColumns() * elementBytes(element));
-    b.repeat(b.divideUp(sizes[columnLoop], blockColumns()),
-             [&](Reg columnBlock) { emitTask(columnBlock, rowBlock); });
+    forEachPoint(b, ArrayRef(parallel).drop_back().drop_front(batch.size() + 1), sizes, loops, [&] {
+      b.repeat(b.divideUp(sizes[columnLoop], blockColumns()),
+               [&](Reg columnBlock) { emitTask(columnBlock, rowBlock); });
+    });
   }
 
   void run() {
@@ -116,12 +121,23 @@ private:
     // The block shares the cache with the next one, on its way in, and with the rows.
     int64_t blockBytes = target.l2Bytes / 4;
     // Passes also keep a very long f32 sum accurate.
-    constexpr int64_t kLongestSum = 8192, kPassDepth = 512;
-    int64_t deepest = tiles == 1 ? kLongestSum : target.l2Bytes / 2 / stepBytes;
+    constexpr int64_t kLongestSum = 8192, kShortPass = 256, kLongPass = 512;
+    int64_t deepest = target.l2Bytes / 2 / stepBytes, passDepth = kLongPass;
+    if (tiles == 1) {
+      deepest = passDepth = kLongestSum;
+    } else if (rowPanels && rowPanels.getWidth() > 1) {
+      // Packed rows stream well from further away, so a smaller block is read faster at no cost.
+      deepest = target.l2Bytes / 8 / stepBytes;
+      passDepth = kShortPass;
+      blockBytes = depth > deepest ? blockBytes : target.l2Bytes / 8;
+    } else if (!rowsAreRuns()) {
+      // Such rows share their cache lines with the next tiles, if those come soon.
+      deepest = passDepth = kShortPass;
+    }
     bool isStatic = llvm::all_of(loopSizesFor(reduction), llvm::IsaPred<Attribute>);
     if (depth > deepest || !isStatic) {
       int64_t inner = estimate(reduction.drop_front());
-      int64_t wanted = std::max<int64_t>((tiles == 1 ? kLongestSum : kPassDepth) / inner, 1);
+      int64_t wanted = std::max<int64_t>(passDepth / inner, 1);
       result.depthPerPass =
           llvm::alignTo(isStatic ? evenPart(estimate(reduction.front()), wanted) : wanted,
                         reduction.size() == 1 ? kUnroll : 1);
@@ -129,7 +145,7 @@ private:
     }
 
     // A single tile reads each panel once, so it gains nothing from a block of them.
-    constexpr int64_t kWantedTasks = 32, kMostKeptTiles = 24;
+    int64_t kWantedTasks = 32, kMostKeptTiles = 24;
     int64_t mostPanels =
         std::min(blockBytes / (depth * stepBytes), kMostColumns / result.tile.columns);
     result.panelsPerTask = tiles == 1 ? 1 : evenPart(panels, mostPanels);
@@ -139,6 +155,13 @@ private:
       mostTiles = std::clamp<int64_t>(4 * mostTiles, 1, kMostKeptTiles);
     result.tilesPerTask = evenPart(tiles, std::min<int64_t>(mostTiles, 32));
     return result;
+  }
+
+  bool rowsAreRuns() {
+    std::optional<int64_t> contiguous =
+        contiguousLoop(generic, generic.getDpsInputOperand(0),
+                       [&](Value value) { return !scope.plan.placeOf(value); });
+    return !contiguous || llvm::is_contained(contraction.reductionLoops, *contiguous);
   }
 
   /// How many of `total` items part number `part` has.
@@ -161,6 +184,7 @@ private:
       passCount = b.CreateSelect(b.CreateIsNull(passCount), b.size(1), passCount);
     }
     b.repeat(passCount, [&](Reg pass) {
+      Reg isLastPass = b.CreateICmpEQ(b.add(pass, b.size(1)), passCount);
       b.repeat(tileCount, [&](Reg tile) {
         Index firstRow =
             (Index::of(rowBlock) * blocking.tilesPerTask).plus(b, Index::of(tile)) * rows;
@@ -178,12 +202,12 @@ private:
           b.repeat(panelCount, [&](Reg panel) {
             Index column = Index::of(panel) * columns;
             loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column);
+            b.branch(isLastPass, [&] { prefetchEpilogue(rowPoints); });
             b.branch(isTileNeeded(rowPoints),
                      [&] { emitTile(rowPoints, pass, tileSums.plus(b, column), ahead); });
           });
         });
-        b.branch(b.CreateICmpEQ(b.add(pass, b.size(1)), passCount),
-                 [&] { emitEpilogue(firstRow, height, columnBlock, tileSums); });
+        b.branch(isLastPass, [&] { emitEpilogue(firstRow, height, columnBlock, tileSums); });
       });
     });
   }
@@ -324,6 +348,9 @@ private:
     for (size_t i = 0; i < rowPoints.size() * vectors; ++i)
       accumulators.push_back(b.variableHolding(starts[i % vectors]));
 
+    std::optional<unsigned> tileDepth;
+    if (rowLoops.size() > 1)
+      tileDepth = b.currentDepth();
     int64_t step = 0;
     forEachStep(contraction.reductionLoops, pass, [&] {
       loops[columnLoop] = firstColumn;
@@ -334,6 +361,7 @@ private:
         loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
         packed.push_back(factor(1, lanes));
       }
+      llvm::SaveAndRestore sharing(b.sharesOffsetsBelow, tileDepth);
       Variable *accumulator = accumulators.begin();
       for (const Indices &point : rowPoints) {
         setRow(point);
@@ -401,6 +429,17 @@ private:
     Index here = offsetOf(scope, packed, indices, 1) * elementBytes(getElementTypeOrSelf(packed));
     Reg base = scope.address(scope.plan.placeOf(packed));
     b.prefetch(here.plus(b, ahead).addressIn(b, base, 1));
+  }
+
+  /// The epilogue would otherwise wait for memory with the arithmetic idle.
+  void prefetchEpilogue(ArrayRef<Indices> rowPoints) {
+    llvm::SaveAndRestore prefetching(scope.onlyPrefetches, true);
+    int64_t columns = blocking.tile.columns;
+    llvm::SaveAndRestore column(loops[columnLoop], loops[columnLoop].consecutive(columns));
+    for (const Indices &row : rowPoints) {
+      setRow(row);
+      finishVector(llvm::Constant::getNullValue(b.registerType(element, columns)), columns);
+    }
   }
 
   void forEachStep(ArrayRef<int64_t> rest, Reg pass, function_ref<void()> body) {

@@ -166,8 +166,16 @@ Reg Index::value(CodeBuilder &b, int64_t width) const {
 
 Reg Index::addressIn(CodeBuilder &b, Reg base, int64_t elementBytes) const {
   assert(isUniform() && "an address is for one lane");
-  for (const Term &term : termsByDepth(b))
-    base = b.advance(base, scaled(b, term.scalar, wrappingProduct(term.scale, elementBytes)));
+  Reg shared = nullptr;
+  for (const Term &term : termsByDepth(b)) {
+    Reg bytes = scaled(b, term.scalar, wrappingProduct(term.scale, elementBytes));
+    if (b.sharesOffsetsBelow && b.depthOf(term.scalar) > *b.sharesOffsetsBelow)
+      shared = shared ? b.add(shared, bytes) : bytes;
+    else
+      base = b.advance(base, bytes);
+  }
+  if (shared)
+    base = b.advance(base, b.opaque(shared));
   return b.advance(base, b.size(wrappingProduct(constant, elementBytes)));
 }
 

@@ -52,7 +52,18 @@ llvm::Function *Library::copyKernel() {
   Reg length =
       b.CreateSub(b.minimum(b.multiply(copier->getArg(2), b.size(kCopyPartBytes)), bytes), begin);
   to = b.advance(to, begin);
-  b.CreateMemCpy(to, llvm::Align(1), b.advance(from, begin), llvm::Align(1), length);
+  from = b.advance(from, begin);
+  // libc copies long runs with string instructions, which are several times slower from memory.
+  constexpr int64_t kStep = 2 * kCacheLine;
+  Reg steps = b.divide(length, kStep), whole = b.multiply(steps, b.size(kStep));
+  b.repeat(steps, [&](Reg step) {
+    Reg offset = b.multiply(step, b.size(kStep));
+    llvm::Type *bytes = llvm::FixedVectorType::get(b.getInt8Ty(), kStep);
+    b.CreateAlignedStore(b.CreateAlignedLoad(bytes, b.advance(from, offset), llvm::Align(1)),
+                         b.advance(to, offset), llvm::Align(1));
+  });
+  b.CreateMemCpy(b.advance(to, whole), llvm::Align(1), b.advance(from, whole), llvm::Align(1),
+                 b.CreateSub(length, whole));
   b.CreateRetVoid();
   return copier;
 }

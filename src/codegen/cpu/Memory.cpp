@@ -7,14 +7,17 @@ namespace kina::cpu {
 Index offsetOf(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
   CodeBuilder &b = scope.b;
   PanelsAttr panels = panelsOf(tensor);
-  bool isRow = scope.plan.placeOf(tensor)->kind == Buffer::Kind::Row;
+  const Buffer *buffer = scope.plan.placeOf(tensor);
+  bool isRow = buffer->kind == Buffer::Kind::Row;
   int64_t first = isRow ? scope.sharedRank - scope.firstRow.has_value() : 0;
   Index offset;
   Reg stride = b.size(panels ? panels.getWidth() : 1);
   for (int64_t dim = int64_t(indices.size()) - 1; dim >= first; --dim) {
     Index index = indices[dim];
-    if (isRow && dim < scope.sharedRank)
+    if (isRow && dim < scope.sharedRank) {
       index = index.plus(b, *scope.firstRow * -1);
+      stride = b.size(buffer->bytes / elementBytes(getElementTypeOrSelf(tensor)));
+    }
     int64_t divisor = panels && panels.getDim() == dim ? panels.getWidth() : 1;
     auto [panel, withinPanel] = index.divide(b, divisor, width);
     offset = offset.plus(b, withinPanel).plus(b, panel.times(b, stride, width));
@@ -105,7 +108,25 @@ void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Typ
   }
 }
 
+static void prefetchTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
+  CodeBuilder &b = scope.b;
+  const Buffer *buffer = scope.plan.placeOf(tensor);
+  int64_t bytes = elementBytes(getElementTypeOrSelf(tensor));
+  if (buffer->kind == Buffer::Kind::Row ||
+      estimateProduct(sizesOf(tensor)) * bytes < b.target.l2Bytes / 2)
+    return;
+  Index offset = offsetOf(scope, tensor, indices, width);
+  if (offset.stride() != 1 && width > 1)
+    return;
+  for (int64_t lane = 0; lane < width; lane += kCacheLine / bytes)
+    b.prefetch(offset.lane(b, lane).addressIn(b, scope.address(buffer), bytes));
+}
+
 Reg loadTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width) {
+  if (scope.onlyPrefetches) {
+    prefetchTensor(scope, tensor, indices, width);
+    return llvm::Constant::getNullValue(scope.b.registerType(getElementTypeOrSelf(tensor)));
+  }
   const Buffer *buffer = scope.plan.placeOf(tensor);
   Reg base = scope.address(buffer);
   LoadKind kind = scope.keepsLoadOrder       ? LoadKind::InOrder
@@ -116,6 +137,8 @@ Reg loadTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t widt
 }
 
 void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices, int64_t width) {
+  if (scope.onlyPrefetches)
+    return prefetchTensor(scope, tensor, indices, width);
   Reg base = scope.address(scope.plan.placeOf(tensor));
   storeElements(scope.b, value, base, offsetOf(scope, tensor, indices, width),
                 getElementTypeOrSelf(tensor), width);

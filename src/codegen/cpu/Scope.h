@@ -35,6 +35,9 @@ public:
   /// Makes loads volatile. LLVM otherwise groups those with one base, and a full register tile
   /// spills.
   bool keepsLoadOrder = false;
+  /// Turns each load and store of a tensor into a prefetch, if it is large, and the loaded value
+  /// into zero. Any index is then safe.
+  bool onlyPrefetches = false;
 };
 
 } // namespace kina::cpu
