@@ -70,7 +70,7 @@ static void lowerConv(ConvOp conv) {
   Value result = slide(b, {input, kernel}, b.zeros(sizes, element), maps, [&](ValueRange x) {
     return SmallVector<Value>{b.add(x[2], b.multiply(x[0], x[1]))};
   })[0];
-  replaceOp(conv, b.castShape(result, conv.getType()));
+  replaceOp(conv, b.castShape(fixLayout(result), conv.getType()));
 }
 
 /// A hole times a weight is zero, unless the weight is infinite or NaN. Sums those products, which

@@ -7,6 +7,8 @@
 namespace kina {
 
 LogicalResult lowerComplex(ModuleOp module);
+void applyWinograd(func::FuncOp function, const CpuTarget &target);
+void propagateLayouts(func::FuncOp function);
 void lowerToGenerics(func::FuncOp function);
 void lowerWindows(func::FuncOp function);
 void packNibbles(func::FuncOp function);
@@ -39,6 +41,9 @@ inline void replaceOp(Operation *op, ValueRange values) {
   op->replaceAllUsesWith(values);
   op->erase();
 }
+
+/// Says that a generic's result is in the best order, which `propagateLayouts` keeps and passes on.
+Value fixLayout(Value result);
 
 /// Gives the result of a map the layout of panels along `dim`.
 void setPanels(Value packed, int64_t dim, int64_t width);

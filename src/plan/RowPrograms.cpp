@@ -29,14 +29,20 @@ bool fitsRowProgram(Value packed, int64_t cacheBytes) {
   return matrixBytes(packed) <= budgetFor(packed, cacheBytes);
 }
 
-/// Whether the contraction can run for one tile of rows along its last dimension but one.
-static bool runsByTiles(const Stage &stage) {
+/// The dimension that a contraction can run by tiles of, or -1. Only batch dimensions and its
+/// columns come after it.
+static int32_t tiledDimOf(const Stage &stage) {
   linalg::GenericOp generic = stage.reduction;
-  int32_t rowDim = int32_t(stage.domain.size()) - 2;
-  return rowDim >= 0 && stage.vectorDim == rowDim + 1 && !panelsOf(generic.getInputs()[0]) &&
-         llvm::is_contained(matchContraction(generic)->freeLoops[0],
-                            resultLoops(generic)[rowDim]) &&
-         estimateProduct(stage.domain[rowDim]) >= kFewestTiledRows;
+  Contraction contraction = *matchContraction(generic);
+  if (contraction.freeLoops[0].empty() || stage.vectorDim + 1 != int32_t(stage.domain.size()) ||
+      panelsOf(generic.getInputs()[0]))
+    return -1;
+  SmallVector<int64_t> loops = resultLoops(generic);
+  int32_t dim = stage.vectorDim - 1;
+  while (llvm::is_contained(contraction.batchLoops, loops[dim]))
+    --dim;
+  bool isRows = loops[dim] == contraction.freeLoops[0].back();
+  return isRows && estimateProduct(stage.domain[dim]) >= kFewestTiledRows ? dim : -1;
 }
 
 /// The most leading dimensions that a stage can leave to a row program's outer loops.
@@ -45,7 +51,7 @@ static int32_t shareableRank(const Stage &stage) {
   case Stage::Kind::BlockedMap:
     return 0;
   case Stage::Kind::Contraction:
-    return !stage.isOnGpu && runsByTiles(stage) ? stage.vectorDim : 0;
+    return stage.isOnGpu ? 0 : tiledDimOf(stage) + 1;
   case Stage::Kind::RowReduction:
     return stage.domain.size();
   default:
@@ -72,8 +78,9 @@ int32_t chooseSharedRank(const Kernel &kernel, const Stage &next, int32_t agreed
     if (stage.kind != Stage::Kind::Contraction)
       continue;
     Value packed = linalg::GenericOp(stage.reduction).getInputs()[1];
-    packedBytes += matrixBytes(packed);
-    if (stage.vectorDim != rank || packedBytes > budgetFor(packed, cacheBytes))
+    packedBytes +=
+        matrixBytes(packed) * estimateProduct(ArrayRef(stage.domain).drop_back().drop_front(rank));
+    if (tiledDimOf(stage) + 1 != rank || packedBytes > budgetFor(packed, cacheBytes))
       return 0;
   }
   return rank;
