@@ -116,11 +116,14 @@ void printJson(const Program &program, const Measurements &measured, bool withKe
     addTime("min_ms", measured.milliseconds.front());
     json.attribute("runs", measured.runs);
     json.attribute("peak_bytes", peakBytes());
-    if (withKernels)
-      json.attributeArray("kernels", [&] {
-        for (const kina_kernel_profile &kernel : measured.kernels)
-          json.object([&] { addKernel(kernel); });
-      });
+    if (!withKernels)
+      return;
+    json.attribute("arena_bytes", program.library->interface().arena_bytes);
+    json.attribute("scratch_bytes", program.library->interface().scratch_bytes);
+    json.attributeArray("kernels", [&] {
+      for (const kina_kernel_profile &kernel : measured.kernels)
+        json.object([&] { addKernel(kernel); });
+    });
   });
   puts(text.c_str());
 }

@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 from harness import DTYPES, PACKED, assert_close, kina, run_file, type_of
@@ -121,3 +122,11 @@ def test_bench_reports_json(tmp_path, target):
     assert report["runs"] >= 3
     assert report["compile_ms"] > 0
     assert report["peak_bytes"] > 1 << 20
+
+
+def test_a_profile_reports_the_memory_for_intermediates(tmp_path):
+    x, program = np.ones((256, 256), np.float32), tmp_path / "power.mlir"
+    program.write_text(jax.jit(lambda x: (square := x @ x) @ square).lower(x).as_text())
+    report = json.loads(kina("bench", program, "--json", "--profile").stdout)
+    assert x.nbytes <= report["arena_bytes"] <= 3 * x.nbytes
+    assert 0 <= report["scratch_bytes"] <= 4e6
