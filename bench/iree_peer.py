@@ -16,15 +16,16 @@ from iree import compiler, runtime
 from workloads import Tree, Workload
 
 SCOPE = "weights"
-STACK_BYTES = 1 << 20
+STACK_BYTES = 1 << 23
 # Data tiling makes matmuls about 2.5 times as fast; without micro-kernels some fail to compile.
-# Early data tiling was no faster. The transformers need more stack than the default 32 KiB.
+# Early data tiling was no faster. Transformers and scatters overflow the default 32 KiB of stack.
 FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
     "--iree-opt-data-tiling",
     "--iree-llvmcpu-enable-ukernels=all",
     f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}",
+    "--iree-global-opt-enable-warn-on-uninitialized-values=false",
 )
 
 

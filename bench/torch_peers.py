@@ -44,7 +44,7 @@ def start(peer: str, program: Program, folder: Path, threads: int) -> Call:
 
 
 def inductor(program: Program) -> Call:
-    """Compiles on the first call."""
+    """Compiles on the first call. Of a module that has a `region`, only that is compiled."""
     from torch._inductor import config, cpu_vec_isa
 
     # conda-forge's torch keeps SLEEF in a library that Inductor's kernels do not link to, so
@@ -57,8 +57,12 @@ def inductor(program: Program) -> Call:
     torch.compiler.reset()
     torch._dynamo.config.allow_rnn = True
     config.freezing = not program.training
+    compiled = partial(torch.compile, fullgraph=True, dynamic=False)
     module = make_fx(program.module)(*program.inputs) if program.training else program.module
-    return partial(torch.compile(module, fullgraph=True, dynamic=False), *program.inputs)
+    if hasattr(module, "region"):
+        module.region = compiled(module.region)
+        return partial(module.forward, *program.inputs)
+    return partial(compiled(module), *program.inputs)
 
 
 def convolution_backward(

@@ -73,6 +73,31 @@ def gru_batch(work: Workload) -> torch.nn.Module:
     return Recurrent(torch.nn.GRU, work.weights["input"], work.weights["hidden"])
 
 
+class SteppedGru(torch.nn.Module):
+    """Inductor would unroll all 75 steps, and take minutes over it, so it gets 15 at a time."""
+
+    def __init__(self, work: Workload) -> None:
+        super().__init__()
+        self.projection = Twin(lambda p, xs: dense(p["input"], xs), work)
+        self.region = Twin(self.steps, work)
+
+    @staticmethod
+    def steps(p: Tree, h: Tensor, projected: Tensor) -> Tensor:
+        states = [h]
+        for x in projected:
+            xr, xz, xn = x.chunk(3, -1)
+            hr, hz, hn = dense(p["hidden"], states[-1]).chunk(3, -1)
+            new = torch.tanh(xn + torch.sigmoid(xr + hr) * hn)
+            states.append(new + torch.sigmoid(xz + hz) * (states[-1] - new))
+        return torch.stack(states[1:])
+
+    def forward(self, xs: Tensor) -> Tensor:
+        parts = [xs.new_zeros(1, xs.shape[1], 150)]
+        for projected in self.projection(xs).split(15):
+            parts.append(self.region(parts[-1][-1], projected))
+        return torch.cat(parts[1:])
+
+
 def neighbourhood(u: Tensor) -> Tensor:
     total = u[:-2, 1:-1] + u[2:, 1:-1]
     return total.add_(u[1:-1, :-2]).add_(u[1:-1, 2:]).add_(u[1:-1, 1:-1]).mul_(0.2)
@@ -83,6 +108,21 @@ def heat_stencil(_: Tree, start: Tensor) -> Tensor:
     for _ in range(50):
         u[1:-1, 1:-1] = neighbourhood(u)
     return u
+
+
+class SteppedStencil(torch.nn.Module):
+    """Inductor compiles one step, from the inside of one buffer to that of another."""
+
+    @staticmethod
+    def region(u: Tensor, inside: Tensor) -> None:
+        inside.copy_(neighbourhood(u))
+
+    def forward(self, start: Tensor) -> Tensor:
+        u, other = start.clone(), start.clone()
+        for _ in range(50):
+            self.region(u, other[1:-1, 1:-1])
+            u, other = other, u
+        return u
 
 
 def heat_stencil_padded(_: Tree, u: Tensor) -> Tensor:
@@ -145,7 +185,9 @@ TWINS: dict[str, Callable[[Workload], torch.nn.Module]] = {
     "llama_block": LlamaBlock,
     "llama_block/ort": partial(LlamaBlock, grouped=False),
     "gru_batch": gru_batch,
+    "gru_batch/inductor": SteppedGru,
     "heat_stencil": partial(Twin, heat_stencil),
+    "heat_stencil/inductor": lambda _: SteppedStencil(),
     "heat_stencil/ort": partial(Twin, heat_stencil_padded),
     "kmeans_step": partial(Twin, kmeans_step),
     "embedding_train": partial(Twin, partial(embedding_train, gathered_mean)),
