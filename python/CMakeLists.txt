@@ -1,5 +1,5 @@
-# The extension module of the Python package. It is built wherever Python has nanobind, and lands
-# in build/python/kina, where the package finds it when it is imported from a checkout.
+# The extension module of the Python package. It is built if .venv has nanobind and NumPy, and
+# lands in build/python/kina, where the package finds it when imported from a checkout.
 if(NOT SKBUILD AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
   set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "The tests' Python")
 endif()
@@ -9,7 +9,7 @@ else()
   set(need QUIET)
 endif()
 if(Python_EXECUTABLE)
-  find_package(Python 3.11 ${need} COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.11 ${need} COMPONENTS Interpreter Development.Module NumPy)
 endif()
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir ERROR_QUIET
@@ -26,6 +26,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(kina_python NB_SUPPRESS_WARNINGS NB_DOMAIN kina ${sources})
 target_include_directories(kina_python PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+target_link_libraries(kina_python PRIVATE Python::NumPy)
 target_compile_definitions(kina_python PRIVATE KINA_VERSION="${PROJECT_VERSION}")
 target_compile_options(kina_python PRIVATE -O2)
 target_compile_options(nanobind-static PRIVATE -O2)

@@ -43,7 +43,12 @@ def _best_put() -> Callable[[NDArray[Any], Any], Any]:
 
 def to_jax(array: NDArray[Any], type: Any = None) -> Any:
     """`type` is its abstract value."""
-    return _best_put()(array, type or jax.core.ShapedArray(array.shape, array.dtype))
+    return _best_put()(array, _type_of(array.shape, array.dtype) if type is None else type)
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    return jax.core.ShapedArray(shape, dtype)
 
 
 # By the id of a JAX array: a weak reference to it, and the memory under it.

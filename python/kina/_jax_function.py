@@ -58,24 +58,28 @@ class Jitted:
         if _tracing.depth:
             return self._function(*args, **kwargs)
         # Arguments by position and by name. All but the static ones are trees of arrays.
-        trees: dict[Any, Any] = dict(enumerate(args)) | dict(sorted(kwargs.items()))
+        trees: dict[Any, Any] = dict(enumerate(args))
+        if kwargs:
+            trees.update(sorted(kwargs.items()))
         roles = self._roles_for(len(args))
-        static = {
-            k: trees.pop(k) for k, role in roles.items() if role is Role.STATIC and k in trees
-        }
+        static = [
+            (k, type(trees[k]), trees.pop(k))
+            for k, role in roles.items()
+            if role is Role.STATIC and k in trees
+        ]
         leaves, structure = jax.tree_util.tree_flatten(list(trees.values()))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        leaf_types = tuple(map(_type_of, leaves))
+        if any([leaf_type is None for leaf_type in leaf_types]):
             return self._call_outside_kina(args, kwargs)
 
-        leaf_types = tuple(map(_type_of, leaves))
-        static_key = tuple((k, type(value), value) for k, value in static.items())
-        key = (tuple(trees), structure, leaf_types, static_key, _settings())
+        key = (tuple(trees), structure, leaf_types, tuple(static), _settings())
         try:
             program = self._programs.get(key)
         except TypeError as error:
             raise TypeError(f"a static argument must be hashable: {error}") from None
         if program is None:
-            program = self._compile(len(args), static, trees, leaf_types, roles)
+            values = {k: value for k, _, value in static}
+            program = self._compile(len(args), values, trees, leaf_types, roles)
             if program is None:
                 return self._call_outside_kina(args, kwargs)
             self._programs[key] = program
@@ -131,9 +135,12 @@ class Jitted:
 
 
 def _type_of(leaf: Any) -> Any:
+    """None for a value that a transformation is tracing."""
     if isinstance(leaf, np.ndarray):
         return _type_of_numpy(leaf.shape, leaf.dtype, jax.config.jax_enable_x64)
-    return getattr(leaf, "aval", None) or jax.typeof(leaf)
+    if isinstance(leaf, jax.core.Tracer):
+        return None
+    return leaf.aval if hasattr(leaf, "aval") else jax.typeof(leaf)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -15,6 +15,7 @@ from kina._jax_arrays import reclaim, remember_memory, to_jax
 
 # Larger arrays that the function closes over become weights. As text they would compile slowly.
 _MOST_INLINE_BYTES = 4096
+_NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 class Traced(NamedTuple):
@@ -97,7 +98,7 @@ class Program:
 
 def _to_physical(leaf: Any, parameter: Any) -> Any:
     """Narrows NumPy's 64-bit types as JAX does."""
-    if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype != parameter.dtype:
+    if isinstance(leaf, _NUMPY_TYPES) and leaf.dtype != parameter.dtype:
         if leaf.dtype == jax.dtypes.float0:
             return np.zeros(leaf.shape, parameter.dtype)
         return leaf.astype(parameter.dtype)

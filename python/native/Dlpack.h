@@ -7,6 +7,8 @@ namespace kina::python {
 
 namespace nb = nanobind;
 
+constexpr nb::dlpack::device kCpu = {nb::device::cpu::value, 0};
+
 struct LegacyManagedTensor {
   nb::dlpack::dltensor tensor;
   void *manager;

@@ -136,11 +136,11 @@ private:
     const kina_parameter &result = entry.results[i];
     auto bytes = int64_t(bytesOf(result, resultSizes[i]));
     if (isPacked(result))
-      arrays[i] = newNumpyArray(nb::str("uint8"), {&bytes, 1}, bytes);
+      arrays[i] = newNumpyArray(KINA_U8, {&bytes, 1}, bytes);
     else if (api)
       arrays[i] = newDlpackArray(*api, dlpackType(result), resultSizes[i], bytes);
     else
-      arrays[i] = newNumpyArray(function.resultTypes[i], resultSizes[i], bytes);
+      arrays[i] = newNumpyArray(result.element_type, resultSizes[i], bytes);
     results[i].data = arrays[i].data;
     results[i].capacity = bytes;
   }
@@ -174,8 +174,6 @@ Function::Function(nb::handle loaded, int entryIndex, nb::object adapter,
   options.io.print = printLine;
   for (auto [position, value] : boundByPosition)
     bound.at(nb::cast<size_t>(position)) = nb::borrow(value);
-  for (nb::handle result : this->adapter.attr("results"))
-    resultTypes.push_back(result.attr("dtype"));
   // Now, so that a machine that cannot run the library fails early.
   idleCalls.push_back(std::make_unique<Call>(*this));
 }
@@ -217,7 +215,7 @@ nb::list Function::run(Objects arguments, nb::handle out, nb::handle kind, bool 
   return results;
 }
 
-nb::object Function::call(const nb::args &arguments, nb::handle out) {
+nb::object Function::call(const nb::tuple &arguments, nb::handle out) {
   Objects given = itemsOf(arguments);
   auto first = std::ranges::find_if(given, [](PyObject *value) {
     return !PyLong_Check(value) && !PyFloat_Check(value) && !PyComplex_Check(value);

@@ -19,7 +19,7 @@ public:
   ~Function();
 
   /// The public call: returns None, an array or a tuple.
-  nb::object call(const nb::args &arguments, nb::handle out);
+  nb::object call(const nb::tuple &arguments, nb::handle out);
   /// Results are of the array type `kind`. `out` is None, or has an array or None for each result.
   nb::list callFlat(const nb::list &arguments, nb::handle out, nb::handle kind);
   /// Makes the next call read the constant arguments again.
@@ -39,8 +39,6 @@ private:
   /// For each argument. Null where the call supplies it.
   std::vector<nb::object> bound;
   size_t unboundCount;
-  /// NumPy's, for each result.
-  std::vector<nb::object> resultTypes;
   uint64_t generation = 0;
   std::vector<std::unique_ptr<Call>> idleCalls;
 };

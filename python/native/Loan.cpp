@@ -18,7 +18,7 @@ static bool forgetError() {
   return false;
 }
 
-const ExchangeApi *exchangeApiOf(nb::handle type) {
+static const ExchangeApi *findExchangeApi(nb::handle type) {
   static const nb::handle name = intern("__dlpack_c_exchange_api__");
   constexpr const char *kCapsuleName = "dlpack_exchange_api";
   nb::object capsule = nb::getattr(type, name, nb::none());
@@ -26,6 +26,20 @@ const ExchangeApi *exchangeApiOf(nb::handle type) {
     return nullptr;
   const auto *api = static_cast<ExchangeApi *>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
   return api->major == 1 ? api : nullptr;
+}
+
+const ExchangeApi *exchangeApiOf(nb::handle type) {
+  // Holding the type keeps another from taking its address.
+  static nb::handle lastType;
+  static const ExchangeApi *lastApi = nullptr;
+  if (type.is(lastType))
+    return lastApi;
+  const ExchangeApi *api = findExchangeApi(type);
+  if (api) {
+    lastApi = api;
+    std::exchange(lastType, type.inc_ref()).dec_ref();
+  }
+  return api;
 }
 
 /// From the notation of Python's `struct`. Has no bits for what Kina has no type for.
@@ -64,7 +78,7 @@ static bool isLazyView(nb::handle value, const kina_parameter &parameter) {
 
 bool Loan::accept(const nb::dlpack::dltensor &tensor, const kina_parameter &parameter) {
   nb::dlpack::dtype type = dlpackType(parameter);
-  if (tensor.device.device_type != nb::device::cpu::value || tensor.dtype != type ||
+  if (tensor.device.device_type != kCpu.device_type || tensor.dtype != type ||
       tensor.ndim != parameter.rank || isPacked(parameter))
     return false;
   sizes.assign(tensor.shape, tensor.shape + tensor.ndim);
@@ -110,7 +124,7 @@ bool Loan::borrowBuffer(nb::handle value, const kina_parameter &parameter, Acces
   static_assert(std::is_same_v<Py_ssize_t, int64_t>);
   return (access == Access::Read || !buffer.readonly) && PyBuffer_IsContiguous(&buffer, 'C') &&
          accept(
-             {buffer.buf, {nb::device::cpu::value, 0}, buffer.ndim, typeOf(buffer), buffer.shape},
+             {buffer.buf, kCpu, buffer.ndim, typeOf(buffer), buffer.shape},
              parameter);
 }
 
@@ -161,6 +175,10 @@ bool Loan::borrow(nb::handle value, const kina_parameter &parameter, Access acce
   release();
   if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr()))
     return parameter.rank == 0 && access == Access::Read && borrowNumber(value, parameter);
+  if (auto tensor = viewNumpyArray(value, parameter, access)) {
+    numpyArray = nb::borrow(value);
+    return accept(*tensor, parameter);
+  }
   return PyObject_CheckBuffer(value.ptr()) ? borrowBuffer(value, parameter, access)
                                            : borrowDlpack(value, parameter, access);
 }
@@ -175,13 +193,14 @@ void Loan::borrowBytes(nb::handle bytes, nb::handle givenSizes, const kina_param
   }
   if (std::cmp_not_equal(sizes.size(), parameter.rank) ||
       std::cmp_not_equal(buffer.len, bytesOf(parameter, sizes)))
-    throw nb::value_error("an array's bytes disagree with its sizes");
+    throw std::logic_error("an array's bytes disagree with its sizes");
   data = buffer.len > 0 ? buffer.buf : number;
 }
 
 void Loan::release() {
   data = nullptr;
   sizes.clear();
+  numpyArray.reset();
   if (buffer.obj)
     PyBuffer_Release(&buffer);
   if (auto *tensor = std::exchange(managed, nullptr); tensor && tensor->deleter)

@@ -1,13 +1,11 @@
 // Borrows the memory of a Python array for a library to use.
 #pragma once
 
-#include "Elements.h"
+#include "Numpy.h"
 
 #include <vector>
 
 namespace kina::python {
-
-enum class Access { Read, Write };
 
 /// Null unless arrays of this type offer it.
 const ExchangeApi *exchangeApiOf(nb::handle type);
@@ -38,6 +36,7 @@ private:
   bool accept(const nb::dlpack::dltensor &tensor, const kina_parameter &parameter);
 
   // At most one of these holds the memory.
+  nb::object numpyArray;
   Py_buffer buffer = {};
   ManagedTensor *managed = nullptr;
   LegacyManagedTensor *legacy = nullptr;

@@ -1,22 +1,44 @@
 // kina._native loads and calls compiled libraries. It holds no compiler, so it cannot clash with
 // the LLVM in JAX or Triton. kina/_native.pyi has its types.
 #include "Function.h"
+#include "Numpy.h"
 #include "Results.h"
 
 using namespace kina::python;
 using namespace nb::literals;
 
+/// A slot, because a method with `*arguments` would add a third to the cost of a small call.
+static PyObject *callFunction(PyObject *self, PyObject *arguments, PyObject *keywords) try {
+  PyObject *out = keywords ? PyDict_GetItemString(keywords, "out") : nullptr;
+  if (keywords && PyDict_GET_SIZE(keywords) > (out ? 1 : 0))
+    throw nb::type_error("arguments are passed by position; the only keyword is `out`");
+  if (!nb::inst_ready(self))
+    throw nb::type_error("the function is not initialised");
+  Function &function = *nb::inst_ptr<Function>(self);
+  return function.call(nb::borrow<nb::tuple>(arguments), out ? out : Py_None).release().ptr();
+} catch (nb::python_error &error) {
+  error.restore();
+  return nullptr;
+} catch (const std::bad_alloc &) {
+  return PyErr_NoMemory();
+} catch (const nb::builtin_exception &error) {
+  return PyErr_Format(PyExc_TypeError, "%s", error.what());
+} catch (const std::exception &error) {
+  return PyErr_Format(PyExc_SystemError, "%s", error.what());
+}
+
 NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param)
   // Functions that are still alive when Python exits are no leak.
   nb::set_leak_warnings(false);
   module.attr("version") = KINA_VERSION;
+  importNumpy();
   defineMemory(module);
   nb::class_<Library>(module, "Library")
       .def(nb::init<const char *>())
       .def("entries", &Library::describeEntries);
-  nb::class_<Function>(module, "Function")
+  static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(callFunction)}, {}};
+  nb::class_<Function>(module, "Function", nb::type_slots(slots))
       .def(nb::init<nb::handle, int, nb::object, const nb::dict &, int, int>())
-      .def("__call__", &Function::call, "arguments"_a, "out"_a = nb::none())
       .def("_call_flat", &Function::callFlat, "arguments"_a, "out"_a.none(), "kind"_a)
       .def("rebind", &Function::rebind,
            "Makes the next call read the constant arguments again, after a change in place.");

@@ -1,5 +1,7 @@
 #include "Results.h"
 
+#include "Numpy.h"
+
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
@@ -39,17 +41,12 @@ int getBuffer(PyObject *object, Py_buffer *buffer, int flags) {
   return PyBuffer_FillInfo(buffer, object, memory.data, Py_ssize_t(memory.bytes), 0, flags);
 }
 
-nb::handle arrayType;
-
 } // namespace
 
 void defineMemory(nb::module_ &module) {
   static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void *>(getBuffer)}, {}};
   nb::class_<Memory> memory(module, "Memory", nb::type_slots(slots));
-  arrayType = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
 }
-
-nb::handle numpyArrayType() { return arrayType; }
 
 nb::object toTuple(Sizes sizes) {
   nb::object tuple = nb::steal(PyTuple_New(Py_ssize_t(sizes.size())));
@@ -60,10 +57,10 @@ nb::object toTuple(Sizes sizes) {
   return tuple;
 }
 
-NewArray newNumpyArray(nb::handle dtype, Sizes sizes, size_t bytes) {
+NewArray newNumpyArray(int32_t elementType, Sizes sizes, size_t bytes) {
   Memory memory(bytes);
   void *data = memory.data;
-  return {arrayType(toTuple(sizes), dtype, nb::cast(std::move(memory))), data};
+  return {wrapInNumpyArray(data, elementType, sizes, nb::cast(std::move(memory))), data};
 }
 
 NewArray newDlpackArray(const ExchangeApi &api, nb::dlpack::dtype type, Sizes sizes, size_t bytes) {
@@ -79,7 +76,7 @@ NewArray newDlpackArray(const ExchangeApi &api, nb::dlpack::dtype type, Sizes si
   *managed = {.major = 1,
               .minor = 1,
               .deleter = [](ManagedTensor *self) { std::free(self); },
-              .tensor = {memory.data, {nb::device::cpu::value, 0}, rank, type, shape, strides}};
+              .tensor = {memory.data, kCpu, rank, type, shape, strides}};
   void *object = nullptr;
   if (api.toObject(managed, &object) != 0)
     throw nb::python_error();

@@ -13,10 +13,9 @@ struct NewArray {
 /// Defines the type of what owns the memory of `newNumpyArray`.
 void defineMemory(nb::module_ &module);
 
-nb::handle numpyArrayType();
 nb::object toTuple(Sizes sizes);
 
-NewArray newNumpyArray(nb::handle dtype, Sizes sizes, size_t bytes);
+NewArray newNumpyArray(int32_t elementType, Sizes sizes, size_t bytes);
 NewArray newDlpackArray(const ExchangeApi &api, nb::dlpack::dtype type, Sizes sizes, size_t bytes);
 
 } // namespace kina::python
