@@ -26,6 +26,7 @@ CORE = {"support", "core"}
 PHASES = {"lang", "import", "autodiff", "interp", "target", "optimize", "plan", "codegen"}
 MAY_USE = {
     "runtime": set(),
+    "python": set(),
     "support": {"runtime"},
     "core": {"support"},
     "lang": CORE,
@@ -65,7 +66,7 @@ def check_layers(sources: Sequence[Path]) -> bool:
     problems = []
     for path in sources:
         user = folder_of(path)
-        if path.parts[0] not in ("src", "runtime"):
+        if path.parts[0] not in ("src", "runtime", "python"):
             continue
         if user not in MAY_USE:
             problems.append(f"{path}: add its folder to MAY_USE in scripts/lint.py")

@@ -123,9 +123,7 @@ bool Loan::borrowBuffer(nb::handle value, const kina_parameter &parameter, Acces
   }
   static_assert(std::is_same_v<Py_ssize_t, int64_t>);
   return (access == Access::Read || !buffer.readonly) && PyBuffer_IsContiguous(&buffer, 'C') &&
-         accept(
-             {buffer.buf, kCpu, buffer.ndim, typeOf(buffer), buffer.shape},
-             parameter);
+         accept({buffer.buf, kCpu, buffer.ndim, typeOf(buffer), buffer.shape}, parameter);
 }
 
 bool Loan::takeCapsule(nb::handle value) {

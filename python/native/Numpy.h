@@ -1,4 +1,5 @@
-// NumPy's arrays through its C interface, which is quicker than any protocol and has ml_dtypes' types.
+// NumPy's arrays through its C interface, which is quicker than any protocol and has ml_dtypes'
+// types.
 #pragma once
 
 #include "Elements.h"

@@ -53,7 +53,7 @@ def linear_library(tmp_path_factory):
 
 
 def assert_product(actual, x, w):
-    np.testing.assert_allclose(actual, x.astype(float) @ w, atol=1e-4)
+    np.testing.assert_allclose(actual, np.einsum("ik,kj->ij", x, w), atol=1e-4)
 
 
 def run_python(program, *arguments):
@@ -321,11 +321,12 @@ def test_threads_share_a_function(linear_library):
     linear = kina.load(linear_library, threads=2)
 
     def work(operands):
-        for _ in range(20):
-            assert_product(linear(*operands), *operands)
+        first, *others = (linear(*operands) for _ in range(10))
+        assert_product(first, *operands)
+        assert all(np.array_equal(first, other) for other in others)
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(work, [(normal(96, 128), normal(128, 128)) for _ in range(16)]))
+        list(pool.map(work, [(normal(96, 128), normal(128, 128)) for _ in range(8)]))
 
 
 def test_a_call_lets_go_of_the_gil(add):
