@@ -60,9 +60,14 @@ int opt(int argc, char **argv) {
   namespace cl = llvm::cl;
   cl::opt<std::string> input(cl::Positional, cl::desc("<input file>"), cl::init("-"));
   cl::opt<std::string> output("o", cl::desc("Output file"), cl::value_desc("file"), cl::init("-"));
+  cl::opt<bool> listsTorchOps("list-torch-ops", cl::desc("Print the Torch ops that Kina reads"));
   std::string overview = registerCLIOptions("mlir-opt with Kina's dialects and passes\n", registry);
   if (!cl::ParseCommandLineOptions(argc, argv, overview, &llvm::errs()))
     return kUsageError;
+  if (listsTorchOps) {
+    listTorchOps(llvm::outs());
+    return kSuccess;
+  }
   return succeeded(runOnFile(input, output, registry)) ? kSuccess : kDiagnosedError;
 }
 

@@ -1,6 +1,7 @@
 #include "driver/Upgrade.h"
 
 #include "import/UpgradeText.h"
+#include "import/torch/Decompose.h"
 #include "import/tosa/OldSpelling.h"
 #include "import/tosa/Upgrade.h"
 
@@ -21,5 +22,7 @@ void addUpgradePasses(llvm::StringRef upgraded, mlir::OpPassManager &passes) {
   if (upgraded.contains(kOldTosaDialect))
     passes.addPass(createUpgradeTosaPass());
 }
+
+void listTorchOps(llvm::raw_ostream &out) { torch::listOps(out); }
 
 } // namespace kina

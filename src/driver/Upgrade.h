@@ -11,4 +11,7 @@ std::unique_ptr<llvm::MemoryBuffer> upgradeMlir(std::unique_ptr<llvm::MemoryBuff
 /// Adds what finishes that upgrade once the text is parsed, if it needs anything.
 void addUpgradePasses(llvm::StringRef upgraded, mlir::OpPassManager &passes);
 
+/// Prints each Torch op that Kina reads, one a line.
+void listTorchOps(llvm::raw_ostream &out);
+
 } // namespace kina

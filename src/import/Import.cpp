@@ -9,6 +9,7 @@
 #include "import/stablehlo/Lower.h"
 #include "import/torch/Decompose.h"
 #include "import/torch/Dialect.h"
+#include "import/torch/Lower.h"
 #include "import/tosa/Lower.h"
 #include "import/tosa/Types.h"
 #include "import/tosa/Upgrade.h"
@@ -26,6 +27,8 @@ namespace kina {
 namespace {
 
 LogicalResult lowerAnyDialect(Importer &importer, Operation *op) {
+  if (torch::isTorchOp(op))
+    return torch::lowerTorchOp(importer, op);
   if (isTosaOp(op))
     return lowerTosaOp(importer, op);
   return isHloOp(op) ? lowerHloOp(importer, op) : lowerUpstreamOp(importer, op);
@@ -55,8 +58,8 @@ struct LowerInputs : PassWrapper<LowerInputs, OperationPass<ModuleOp>> {
   }
   void runOnOperation() override {
     replaceTosaTypes(getOperation());
-    if (failed(liftBranches(getOperation())) || failed(replaceMemrefs(getOperation())) ||
-        failed(replaceVectors(getOperation())) ||
+    if (failed(torch::prepareForImport(getOperation())) || failed(liftBranches(getOperation())) ||
+        failed(replaceMemrefs(getOperation())) || failed(replaceVectors(getOperation())) ||
         failed(importEntries(getOperation(), lowerAnyDialect)))
       signalPassFailure();
   }

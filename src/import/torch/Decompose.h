@@ -7,8 +7,20 @@
 
 namespace kina::torch {
 
-/// `torch-decompose-complex-ops`, on a module. It leaves value tensors of known rank and dtype, and
-/// only primitives, the ops named in `legalOps`, and ops that it does not know.
+struct DecomposeOptions {
+  /// Ops to leave whole, with or without the prefix `torch.`.
+  ArrayRef<std::string> legalOps;
+  /// Without this, an op that has no rule stays as it is.
+  bool refusesUnknownOps = false;
+};
+
+/// Leaves primitives on value tensors of known rank and dtype.
+LogicalResult decompose(ModuleOp module, const DecomposeOptions &options);
+
+/// `torch-decompose-complex-ops`, on a module.
 std::unique_ptr<Pass> createDecomposePass(ArrayRef<std::string> legalOps = {});
+
+/// Prints a line for each op that has a rule: its name, and `primitive` if it is one.
+void listOps(raw_ostream &out);
 
 } // namespace kina::torch

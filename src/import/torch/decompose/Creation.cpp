@@ -1,0 +1,99 @@
+// Ops that make a tensor from sizes and numbers. An empty tensor is all zeros.
+#include "import/torch/decompose/Rules.h"
+
+namespace kina::torch {
+
+/// With no dtype given, a float is of PyTorch's default type, which only the result shows.
+static Type chooseDtype(Graph &g, Maybe<Type> dtype, Category category = Category::Float) {
+  if (dtype)
+    return *dtype;
+  if (category != Category::Float)
+    return category == Category::Boolean ? g.boolean : g.int64;
+  Type declared = g.declared().dtype();
+  return isa_and_nonnull<FloatType>(declared) ? declared : g.float32;
+}
+
+template <int Filler>
+static Tensor filled(Graph &g, Ints sizes, Maybe<Type> dtype) {
+  return g.full(sizes, Filler, chooseDtype(g, dtype));
+}
+
+static Tensor newFull(Graph &g, Tensor like, Ints sizes, Term value, Maybe<Type> dtype) {
+  return g.full(sizes, value, dtype.value_or(like.dtype()));
+}
+
+template <int Filler>
+static Tensor newFilled(Graph &g, Tensor like, Ints sizes, Maybe<Type> dtype) {
+  return newFull(g, like, sizes, Filler, dtype);
+}
+
+template <int Filler>
+static Tensor filledLike(Graph &g, Tensor like, Maybe<Type> dtype) {
+  return newFull(g, like, like.sizes(), Filler, dtype);
+}
+
+static Tensor arange(Graph &g, Term start, Term end, Term step, Maybe<Type> dtype) {
+  Category category =
+      std::max({start.category(), end.category(), step.category(), Category::Integer});
+  Type result = chooseDtype(g, dtype, category);
+  bool isInteger = category == Category::Integer;
+  if (isInteger && start.known() == 0 && step.known() == 1)
+    return g.range(Int(g, g.item(end.to(g, g.int64)))).to(result);
+  g.check(unequal(step.toTensor(g), 0), "needs a step other than 0");
+  Tensor span = end.toTensor(g) - start;
+  Tensor count = isInteger && step.known() == 1 ? span
+                 : isInteger                    ? -floorDivide(-span, step)
+                                                : (span / step).apply("aten.ceil");
+  Tensor steps = g.range(Int(g, g.item(count.to(g.int64))));
+  // Like PyTorch, it rounds only once.
+  steps = isInteger ? steps : steps.to(g.float64);
+  return ((step.known() == 1 ? steps : steps * step) + start).to(result);
+}
+
+/// The second half counts back from the end, so that both ends are exact.
+static Tensor linspace(Graph &g, Term start, Term end, Int count, Maybe<Type> dtype) {
+  Tensor at = g.range(count).to(g.float64), step = (end - start) / greatest(count - 1, 1);
+  Tensor values =
+      where(at < greatest(count / 2, 1), start + at * step, end - (count - 1 - at) * step);
+  return values.to(chooseDtype(g, dtype));
+}
+
+static Tensor eye(Graph &g, Int rows, Int columns, Maybe<Type> dtype) {
+  return equal(g.range(rows).trailing(1), g.range(columns)).to(chooseDtype(g, dtype));
+}
+
+void addCreationRules(Rules &r) {
+  r.add("full", [](Graph &g, Ints sizes, Term value, Maybe<Type> dtype) {
+    return g.full(sizes, value, chooseDtype(g, dtype, value.category()));
+  });
+  r.add("zeros empty.memory_format", filled<0>);
+  r.add("ones", filled<1>);
+  r.add("empty_strided", [](Graph &g, Ints sizes, Ignored, Maybe<Type> dtype) {
+    return filled<0>(g, sizes, dtype);
+  });
+  r.add("new_full", newFull);
+  r.add("new_zeros new_empty", newFilled<0>);
+  r.add("new_ones", newFilled<1>);
+  r.add("full_like fill.Scalar fill.Tensor",
+        [](Graph &g, Tensor like, Term value, Maybe<Type> dtype) {
+          return newFull(g, like, like.sizes(), value, dtype);
+        });
+  r.add("zeros_like empty_like zero", filledLike<0>);
+  r.add("ones_like", filledLike<1>);
+  r.add("scalar_tensor",
+        [](Graph &g, Term value, Maybe<Type> dtype) { return value.to(g, chooseDtype(g, dtype)); });
+  r.add("tensor.int tensor.float tensor.bool", [](Graph &g, Term value, Maybe<Type> dtype) {
+    return value.to(g, chooseDtype(g, dtype, value.category()));
+  });
+  r.add("arange.start_step", arange);
+  r.add("arange.start", [](Graph &g, Term start, Term end, Maybe<Type> dtype) {
+    return arange(g, start, end, 1, dtype);
+  });
+  r.add("arange",
+        [](Graph &g, Term end, Maybe<Type> dtype) { return arange(g, 0, end, 1, dtype); });
+  r.add("linspace", linspace);
+  r.add("eye.m", eye);
+  r.add("eye", [](Graph &g, Int size, Maybe<Type> dtype) { return eye(g, size, size, dtype); });
+}
+
+} // namespace kina::torch

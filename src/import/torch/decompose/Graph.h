@@ -1,0 +1,82 @@
+// Emits the primitives that replace one op.
+#pragma once
+
+#include "import/common/SizeTable.h"
+#include "import/torch/decompose/Tensor.h"
+
+namespace kina::torch {
+
+/// A primitive's result types come from a trial run of its lowering. So each rule about sizes is
+/// written once, and arithmetic on constants folds here just as it would there.
+class Graph {
+public:
+  explicit Graph(func::FuncOp function);
+
+  OpBuilder b;
+  /// The op that is being replaced.
+  Operation *source = nullptr;
+  bool hasFailed = false;
+  const Type boolean, int64, float32, float64;
+
+  void startReplacing(Operation *op);
+  /// Reports the first error, as one of `source`.
+  Tensor fail(const Twine &message);
+  /// Gives `holds`, having reported `message` unless it does.
+  bool require(bool holds, const Twine &message);
+  /// An error now if the condition is known to be false, and else a check at run time.
+  void check(const Tensor &condition, const Twine &message);
+  void checkEqual(const Int &left, const Int &right, const Twine &message);
+  void checkAtMost(const Int &left, const Int &right, const Twine &message);
+  /// The type that `source` declares for a result, which may say nothing.
+  TensorType declared(unsigned result = 0);
+
+  // Operands of primitives.
+
+  Value none();
+  Value flag(bool value);
+  Value integer(const Int &number);
+  Value real(double number);
+  Value text(StringRef word, StringRef kind = "str");
+  Value integers(ArrayRef<Int> numbers);
+  Value integers(ArrayRef<int64_t> numbers);
+  Value tensors(ArrayRef<Tensor> tensors);
+  Value list(ValueRange items, Type type);
+  Value dtypeCode(Type dtype);
+
+  /// Makes a primitive whose results are tensors of these dtypes.
+  Tensors emitAll(StringRef name, ArrayRef<Value> operands, ArrayRef<Type> dtypes);
+  Tensor emit(StringRef name, ArrayRef<Value> operands, Type dtype) {
+    return emitAll(name, operands, dtype)[0];
+  }
+  /// Makes an op with no result tensors to work out.
+  Operation *create(StringRef name, ValueRange operands, TypeRange results,
+                    ArrayRef<NamedAttribute> attributes = {}, unsigned regionCount = 0);
+  /// The same value with a type that says more or less about its sizes.
+  Value cast(Value tensor, Type type);
+
+  /// A rank-0 constant, from an IntegerAttr or FloatAttr.
+  Tensor literal(Type dtype, Attribute element);
+  /// Between a `!torch.bool`, `!torch.int` or `!torch.float` and a tensor of one element.
+  Tensor wrap(Value number);
+  Value item(const Tensor &tensor);
+  Tensor full(ArrayRef<Int> sizes, const Term &value, Type dtype);
+  /// 0, 1, 2, ... in si64.
+  Tensor range(const Int &count);
+  /// Runs `step` on its number and the carries, `count` times.
+  Tensors loop(const Int &count, ArrayRef<Tensor> inits,
+               function_ref<Tensors(const Int &, const Tensors &)> step);
+
+private:
+  Value constant(StringRef name, Attribute value, Type type);
+  Value numberFrom(Attribute element);
+  /// The core value that stands for an operand in a trial.
+  Value standIn(Value operand);
+  Tensors inferResults(Operation *op);
+
+  Block &entry;
+  DenseMap<std::pair<Attribute, Type>, Value> constants;
+  Builder trial;
+  SizeTable trialSizes;
+};
+
+} // namespace kina::torch

@@ -1,0 +1,211 @@
+#include "import/torch/lower/Primitive.h"
+
+namespace kina::torch {
+namespace {
+
+/// The categories of dtype that an op takes, as a set.
+enum Kinds : unsigned {
+  kBoolean = 1,
+  kInteger = 2,
+  kFloat = 4,
+  kComplex = 8,
+  kBits = kBoolean | kInteger,
+  kReal = kInteger | kFloat,
+  kOrdered = kBoolean | kReal,
+  kInexact = kFloat | kComplex,
+  kNumber = kReal | kComplex,
+  kAny = kBoolean | kNumber,
+};
+
+using ScalarFn = Value (*)(Builder &, ValueRange, Sign);
+
+/// Applies `body` to the first `count` operands. Numbers stay scalars, so that a size that passes
+/// through arithmetic is still recognised.
+Lowered map(Primitive &op, unsigned count, ElementFn body) {
+  Builder &b = op.b;
+  Values scalars, tensors;
+  for (unsigned i = 0; i < count; ++i)
+    if (!scalars.emplace_back(scalarAtHand(b, op[i])))
+      tensors.push_back(op[i]);
+  if (tensors.empty())
+    return Values{b.toTensor(body(scalars))};
+  FailureOr<Sizes> sizes = broadcastSizes(op, tensors);
+  KINA_TRY(sizes);
+  auto maps = llvm::map_to_vector(tensors, [&](Value tensor) {
+    return AffineMap::get(sizes->size(), 0, broadcastIndices(tensor, rankOf(tensor), *sizes),
+                          b.getContext());
+  });
+  return b.map(*sizes, tensors, maps, [&](ValueRange elements) {
+    auto next = elements.begin();
+    for (Value &scalar : scalars)
+      scalar = scalar ? scalar : *next++;
+    return Values{body(scalars)};
+  });
+}
+
+void add(Lowerings &table, StringRef name, unsigned count, Kinds kinds, ScalarFn body) {
+  table[("aten." + name).str()] = [=](Primitive &op) -> Lowered {
+    Type dtype = op.dtype(0);
+    if (!(kinds & 1U << unsigned(categoryOf(dtype))) || dtype.isFloat(8))
+      return op.fail() << "does not take elements of type " << dtype;
+    return map(op, count, [&](ValueRange x) { return body(op.b, x, op.sign()); });
+  };
+}
+
+template <typename FloatOp, typename ComplexOp = FloatOp, ScalarFn OnIntegers = nullptr>
+Value byKind(Builder &b, ValueRange x, Sign sign) {
+  Type type = x[0].getType();
+  if constexpr (OnIntegers != nullptr)
+    if (isa<IntegerType>(type))
+      return OnIntegers(b, x, sign);
+  return isa<FloatType>(type) ? FloatOp::create(b, type, x).getResult()
+                              : ComplexOp::create(b, type, x).getResult();
+}
+
+template <typename OpT>
+Value plain(Builder &b, ValueRange x, Sign) {
+  return b.make<OpT>(x[0].getType(), x);
+}
+
+Value remainder(Builder &b, ValueRange x, Sign sign) {
+  return guardedRemainder(b, x[0], x[1], sign);
+}
+
+/// Selects give these two the slope of 0 at 0 that PyTorch gives them.
+Value relu(Builder &b, ValueRange x, Sign sign) {
+  Value zero = b.scalar(x[0].getType(), 0);
+  return b.make<arith::SelectOp>(compareScalars(b, "LE", x[0], zero, sign), zero, x[0]);
+}
+
+Value magnitude(Builder &b, ValueRange x, Sign sign) {
+  Value result = absolute(b, x, sign);
+  if (!isa<FloatType>(x[0].getType()))
+    return result;
+  Value zero = b.scalar(x[0].getType(), 0);
+  return b.make<arith::SelectOp>(compareScalars(b, "EQ", x[0], zero, sign), zero, result);
+}
+
+Value sigmoid(Builder &b, ValueRange x, Sign) {
+  Type wide = accumulatorType(x[0].getType());
+  Value one = b.scalar(wide, 1);
+  Value power = math::ExpOp::create(b, arith::NegFOp::create(b, convert(b, x[0], wide)));
+  return convert(b, arith::DivFOp::create(b, one, b.add(one, power)), x[0].getType());
+}
+
+void addArithmetic(Lowerings &t) {
+  add(t, "add.Tensor", 2, kAny, [](Builder &b, ValueRange x, Sign) { return b.add(x[0], x[1]); });
+  add(t, "mul.Tensor", 2, kAny,
+      [](Builder &b, ValueRange x, Sign) { return b.multiply(x[0], x[1]); });
+  add(t, "sub.Tensor", 2, kNumber, byKind<arith::SubFOp, complex::SubOp, plain<arith::SubIOp>>);
+  add(t, "div.Tensor", 2, kInexact, byKind<arith::DivFOp, complex::DivOp>);
+  add(t, "div.Tensor_mode", 2, kInteger,
+      [](Builder &b, ValueRange x, Sign sign) { return guardedDivide(b, x[0], x[1], sign); });
+  add(t, "fmod.Tensor", 2, kReal, byKind<arith::RemFOp, arith::RemFOp, remainder>);
+  add(t, "pow.Tensor_Tensor", 2, kNumber, byKind<math::PowFOp, complex::PowOp, integerPower>);
+  add(t, "neg", 1, kNumber, byKind<arith::NegFOp, complex::NegOp, negateInteger>);
+  add(t, "abs", 1, kNumber, magnitude);
+  add(t, "maximum", 2, kOrdered, maximum);
+  add(t, "minimum", 2, kOrdered, minimum);
+  add(t, "relu", 1, kReal, relu);
+  add(t, "eq.Tensor", 2, kAny, [](Builder &b, ValueRange x, Sign sign) {
+    return compareScalars(b, "EQ", x[0], x[1], sign);
+  });
+  add(t, "lt.Tensor", 2, kOrdered, [](Builder &b, ValueRange x, Sign sign) {
+    return compareScalars(b, "LT", x[0], x[1], sign);
+  });
+  add(t, "le.Tensor", 2, kOrdered, [](Builder &b, ValueRange x, Sign sign) {
+    return compareScalars(b, "LE", x[0], x[1], sign);
+  });
+}
+
+void addBitwise(Lowerings &t) {
+  add(t, "bitwise_and.Tensor", 2, kBits, plain<arith::AndIOp>);
+  add(t, "bitwise_or.Tensor", 2, kBits, plain<arith::OrIOp>);
+  add(t, "bitwise_xor.Tensor", 2, kBits, plain<arith::XOrIOp>);
+  add(t, "bitwise_not", 1, kBits, [](Builder &b, ValueRange x, Sign) {
+    return b.make<arith::XOrIOp>(x[0], b.integer(x[0].getType(), -1));
+  });
+  add(t, "bitwise_left_shift.Tensor", 2, kInteger,
+      [](Builder &b, ValueRange x, Sign) { return guardedShiftLeft(b, x[0], x[1]); });
+  add(t, "bitwise_right_shift.Tensor", 2, kInteger,
+      [](Builder &b, ValueRange x, Sign sign) { return guardedShiftRight(b, x[0], x[1], sign); });
+  add(t, "where.self", 3, kBoolean,
+      [](Builder &b, ValueRange x, Sign) { return b.make<arith::SelectOp>(x[0], x[1], x[2]); });
+}
+
+void addFunctions(Lowerings &t) {
+  add(t, "atan2", 2, kFloat, byKind<math::Atan2Op>);
+  const std::pair<StringRef, ScalarFn> inexact[] = {
+      {"cos", byKind<math::CosOp, complex::CosOp>},
+      {"exp", byKind<math::ExpOp, complex::ExpOp>},
+      {"expm1", byKind<math::ExpM1Op, complex::Expm1Op>},
+      {"log", byKind<math::LogOp, complex::LogOp>},
+      {"log1p", byKind<math::Log1pOp, complex::Log1pOp>},
+      {"rsqrt", byKind<math::RsqrtOp, complex::RsqrtOp>},
+      {"sin", byKind<math::SinOp, complex::SinOp>},
+      {"sqrt", byKind<math::SqrtOp, complex::SqrtOp>},
+      {"tan", byKind<math::TanOp, complex::TanOp>},
+      {"tanh", byKind<math::TanhOp, complex::TanhOp>},
+  };
+  const std::pair<StringRef, ScalarFn> real[] = {
+      {"acos", plain<math::AcosOp>},
+      {"acosh", plain<math::AcoshOp>},
+      {"asin", plain<math::AsinOp>},
+      {"asinh", plain<math::AsinhOp>},
+      {"atan", plain<math::AtanOp>},
+      {"atanh", plain<math::AtanhOp>},
+      {"ceil", plain<math::CeilOp>},
+      {"cosh", plain<math::CoshOp>},
+      {"erf", plain<math::ErfOp>},
+      {"erfc", plain<math::ErfcOp>},
+      {"floor", plain<math::FloorOp>},
+      {"log10", plain<math::Log10Op>},
+      {"log2", plain<math::Log2Op>},
+      {"round", plain<math::RoundEvenOp>},
+      {"sigmoid", sigmoid},
+      {"sinh", plain<math::SinhOp>},
+      {"trunc", plain<math::TruncOp>},
+  };
+  for (auto [name, body] : inexact)
+    add(t, name, 1, kInexact, body);
+  for (auto [name, body] : real)
+    add(t, name, 1, kFloat, body);
+}
+
+void addComplex(Lowerings &t) {
+  add(t, "real", 1, kComplex,
+      [](Builder &b, ValueRange x, Sign) { return b.make<complex::ReOp>(x[0]); });
+  add(t, "imag", 1, kComplex,
+      [](Builder &b, ValueRange x, Sign) { return b.make<complex::ImOp>(x[0]); });
+  add(t, "complex", 2, kFloat, [](Builder &b, ValueRange x, Sign) {
+    return b.make<complex::CreateOp>(ComplexType::get(x[0].getType()), x[0], x[1]);
+  });
+}
+
+Lowered lowerConversion(Primitive &op) {
+  Builder &b = op.b;
+  Type dtype = op.resultDtype(), element = signless(dtype);
+  // PyTorch takes a float to a narrow integer by way of a wider one, so 300.0 and -1.0 wrap.
+  bool wraps = categoryOf(op.dtype(0)) == Category::Float &&
+               categoryOf(dtype) == Category::Integer && dtype.getIntOrFloatBitWidth() < 32;
+  return map(op, 1, [&](ValueRange x) {
+    Value value = wraps ? convert(b, x[0], b.getI32Type()) : x[0];
+    return convert(b, value, element, op.sign(), signOf(dtype));
+  });
+}
+
+} // namespace
+
+void addElementwiseLowerings(Lowerings &table) {
+  addArithmetic(table);
+  addBitwise(table);
+  addFunctions(table);
+  addComplex(table);
+  table["aten.to.dtype"] = lowerConversion;
+  table["aten.detach"] = [](Primitive &op) -> Lowered {
+    Value same = StopGradientOp::create(op.b, op[0].getType(), op[0]);
+    return Values{op.table.record(same, op.table.sizes(op[0]))};
+  };
+}
+
+} // namespace kina::torch
