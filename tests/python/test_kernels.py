@@ -37,6 +37,8 @@ def normal(*shape, seed=0):
         ("kab,nk->abn", (70, 5, 7), (2050, 70)),
         ("k,kn->n", (9000,), (9000, 131)),
         ("mk,k->m", (301, 777), (777,)),
+        ("abk,k->ab", (7, 59, 1301), (1301,)),  # Distant rows side by side, with some left over.
+        ("k,kn->n", (8203 + 8192,), (8203 + 8192, 70)),  # Distant parts of uneven passes.
         ("abk,kcd->acbd", (5, 7, 33), (33, 3, 19)),
         ("bmij,bjin->bmn", (3, 29, 6, 11), (3, 11, 6, 41)),
     ],

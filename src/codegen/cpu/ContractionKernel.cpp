@@ -356,20 +356,22 @@ private:
       loops[columnLoop] = firstColumn;
       if (step++ % kUnroll == 0 && needsPrefetch())
         prefetch(ahead);
-      SmallVector<Reg> packed;
-      for (int64_t vector = 0; vector < vectors; ++vector) {
-        loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
-        packed.push_back(factor(1, lanes));
-      }
-      llvm::SaveAndRestore sharing(b.sharesOffsetsBelow, tileDepth);
+      SmallVector<Reg> packed(vectors);
+      auto load = [&](int64_t i) {
+        loops[columnLoop] = firstColumn.plus(b, i * lanes).consecutive(lanes);
+        return packed[i] = packed[i] ? packed[i] : factor(1, lanes);
+      };
+      // A single row has no registers to spare, so it loads each vector at its use.
+      for (int64_t i = 0; i < vectors && rowPoints.size() > 1; ++i)
+        load(i);
       Variable *accumulator = accumulators.begin();
       for (const Indices &point : rowPoints) {
         setRow(point);
+        b.sharesOffsetsBelow = tileDepth;
         Reg scalar = factor(0, lanes);
-        for (Reg vector : packed) {
-          b.set(*accumulator, accumulate(b.get(*accumulator), scalar, vector));
-          ++accumulator;
-        }
+        b.sharesOffsetsBelow.reset();
+        for (int64_t i = 0; i < vectors; ++i, ++accumulator)
+          b.set(*accumulator, accumulate(b.get(*accumulator), scalar, load(i)));
       }
     });
 
@@ -411,13 +413,35 @@ private:
         b.add(distance, b.multiply(b.CreateURem(tile, b.size(lines)), b.size(kCacheLine))));
   }
 
-  /// A small operand is in the cache already, and the processor streams for a single tile by
-  /// itself.
-  bool needsPrefetch() {
+  bool comesFromMemory() {
     Value packed = packedOperand();
     int64_t bytes =
         estimateProduct(kina::sizesOf(packed)) * elementBytes(getElementTypeOrSelf(packed));
-    return bytes >= b.target.l2Bytes && estimate(rowLoops) > blocking.tile.rows && !scope.firstRow;
+    return bytes >= b.target.l2Bytes && !scope.firstRow;
+  }
+  bool isOneTile() const { return estimate(rowLoops) <= blocking.tile.rows; }
+  /// The processor streams for a single tile by itself.
+  bool needsPrefetch() { return comesFromMemory() && !isOneTile(); }
+
+  /// Runs a pass over the only reduction loop as several distant parts, side by side.
+  void forEachStepInParts(int64_t loop, Reg pass, function_ref<void()> body) {
+    Index first;
+    Reg length = sizes[loop];
+    if (blocking.depthPerPass) {
+      first = Index::of(pass) * blocking.depthPerPass;
+      length = countInPart(length, pass, blocking.depthPerPass);
+    }
+    Index part = Index::of(b.divide(length, kMemoryStreams));
+    b.repeat(part.value(b, 1), [&](Reg step) {
+      for (int64_t i = 0; i < kMemoryStreams; ++i) {
+        loops[loop] = first.plus(b, part * i).plus(b, Index::of(step));
+        body();
+      }
+    });
+    b.repeat(b.CreateURem(length, b.size(kMemoryStreams)), [&](Reg step) {
+      loops[loop] = first.plus(b, part * kMemoryStreams).plus(b, Index::of(step));
+      body();
+    });
   }
 
   void prefetch(const Index &ahead) {
@@ -446,6 +470,9 @@ private:
     if (rest.empty())
       return body();
     int64_t loop = rest.front(), copies = rest.size() == 1 ? kUnroll : 1;
+    if (contraction.reductionLoops.size() == 1 && knownValue(sizes[loop]) && isOneTile() &&
+        comesFromMemory())
+      return forEachStepInParts(loop, pass, body);
     Chunk chunk;
     if (blocking.depthPerPass && loop == contraction.reductionLoops.front())
       chunk = {pass, blocking.depthPerPass / copies};

@@ -54,8 +54,12 @@ int64_t tileRowsOf(const CpuTarget &target, const Stage &stage);
 void emitContractionOfRows(KernelScope &scope, const Stage &stage, ArrayRef<Index> batch,
                            Reg rowBlock);
 
-/// The results of a stage's reduction at `point`, where `width` lanes run along its vectorDim.
-SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point,
+/// A core reads memory a third faster from this many distant places at once than from one.
+constexpr int64_t kMemoryStreams = 4;
+
+/// The results of a stage's reduction at each of `points` in turn, which share its loops. `width`
+/// lanes run along its vectorDim.
+SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Indices> points,
                                int64_t width);
 
 /// How many lanes to compute at once, for a body of `cost` scalar ops on the stage's types.

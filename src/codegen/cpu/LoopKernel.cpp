@@ -63,9 +63,44 @@ public:
     });
   }
 
+  /// For a light reduction of rows that come from memory, as in a matrix-vector product: a task
+  /// takes one row from each of several distant parts, side by side.
+  void emitDistantRows(const Stage &stage) {
+    Scope &host = scope.host;
+    Reg hostRows = host.b.product(host.sizes(stage.domain));
+    Reg hostPart = host.b.divideUp(hostRows, kMemoryStreams);
+    scope.forEachTask(hostPart, [&](ArrayRef<Reg> task) {
+      Reg lastRow = b.add(scope.capture(hostRows), b.size(-1));
+      SmallVector<Reg> rows;
+      std::vector<Indices> points;
+      for (int64_t part = 0; part < kMemoryStreams; ++part) {
+        rows.push_back(b.add(task[0], b.multiply(scope.capture(hostPart), b.size(part))));
+        points.push_back(llvm::map_to_vector<4>(
+            b.delinearize(b.minimum(rows.back(), lastRow), scope.sizes(stage.domain)), Index::of));
+      }
+      SmallVector<Reg> reduced = emitReduction(scope, stage, points, 1);
+      size_t count = reduced.size() / points.size();
+      for (size_t part = 0; part < points.size(); ++part) {
+        b.branch(b.CreateICmpSLE(rows[part], lastRow), [&] {
+          ElementEmitter elements(scope, 1, &stage);
+          elements.store(
+              points[part],
+              elements.storedValues(points[part], ArrayRef(reduced).slice(part * count, count)));
+        });
+      }
+    });
+  }
+
+  bool streamsRows(const Stage &stage) const {
+    constexpr int64_t kLightStep = 6, kFewestRows = 64;
+    linalg::GenericOp generic = stage.reduction;
+    return stage.kind == Stage::Kind::RowReduction && generic.getNumResults() == 1 &&
+           stage.stepCost <= kLightStep && estimateProduct(stage.domain) >= kFewestRows &&
+           estimateProduct(loopSizesOf(generic)) >= b.target.l2Bytes;
+  }
+
   /// For a map whose rows are shorter than a vector, as with colours or coordinates: each vector
-  /// holds
-  /// several whole rows, so that a dense tensor is still read with plain loads.
+  /// holds several whole rows, so that a dense tensor is still read with plain loads.
   void emitShortRows(const Stage &stage, int64_t rowLength) {
     int64_t rowDim = stage.vectorDim - 1, lanes = b.target.lanes(4);
     int64_t rowsPerVector = std::max<int64_t>(
@@ -96,6 +131,8 @@ public:
 
   /// Tasks are points of as few outer dimensions as give enough of them, or else parts of rows.
   void emitSingleStage(const Stage &stage) {
+    if (streamsRows(stage))
+      return emitDistantRows(stage);
     constexpr int64_t kShortRow = 8, kManyRows = 32;
     if (stage.kind == Stage::Kind::Map && stage.domain.size() > 1 &&
         isa<Attribute>(stage.domain.back()) &&
@@ -186,7 +223,7 @@ private:
   void emitPoint(const Stage &stage, ArrayRef<Index> point, int64_t width) {
     SmallVector<Reg> reduced;
     if (stage.reduction)
-      reduced = emitReduction(scope, stage, point, width);
+      reduced = emitReduction(scope, stage, Indices(point), width);
     ElementEmitter elements(scope, width, &stage);
     elements.store(point, elements.storedValues(point, reduced));
   }

@@ -16,19 +16,20 @@ constexpr int64_t kShortLoop = 8;
 
 class ReductionEmitter {
 public:
-  ReductionEmitter(Scope &scope, const Stage &stage, ArrayRef<Index> point, int64_t width)
-      : scope(scope), b(scope.b), stage(stage), generic(stage.reduction), width(width),
-        loopSizes(loopSizesOf(generic)), sizes(scope.sizes(loopSizes)), loops(sizes.size()),
-        order(reductionLoops(generic)) {
-    for (auto [loop, index] : llvm::zip_equal(resultLoops(generic), point))
-      loops[loop] = index;
+  ReductionEmitter(Scope &scope, const Stage &stage, ArrayRef<Indices> points, int64_t width)
+      : scope(scope), b(scope.b), stage(stage), generic(stage.reduction), points(points),
+        width(width), loopSizes(loopSizesOf(generic)), sizes(scope.sizes(loopSizes)),
+        loops(sizes.size()), order(reductionLoops(generic)) {
     ElementEmitter elements(scope, width);
-    for (auto [init, member] : llvm::zip(generic.getOutputs(), stage.members))
-      starts.push_back(b.splat(elements.element(init, indicesAt(member.access, point)), width));
+    for (const Indices &point : points)
+      for (auto [init, member] : llvm::zip(generic.getOutputs(), stage.members))
+        starts.push_back(b.splat(elements.element(init, indicesAt(member.access, point)), width));
     if (isRow()) {
       llvm::erase(order, stage.vectorLoop);
       order.push_back(stage.vectorLoop);
       lanesAlongLoop = chooseWidth(b.target, stage, stage.stepCost);
+      if (points.size() > 1)
+        lanesAlongLoop = std::max(lanesAlongLoop / 2, b.target.lanes(4));
     }
   }
 
@@ -45,12 +46,15 @@ public:
   }
 
 private:
-  /// Accumulators, one for each result, for the steps of one width.
+  /// Accumulators, one for each result at each point, for the steps of one width.
   struct Partial {
     int64_t width;
     SmallVector<Variable> accumulators;
   };
 
+  Operation *combiner(unsigned result) const {
+    return combinerOf(generic, result % generic->getNumResults());
+  }
   bool isRow() const { return stage.kind == Stage::Kind::RowReduction; }
 
   /// The steps that some loops take, where a dynamic size counts as long.
@@ -64,7 +68,7 @@ private:
   bool needsWideTotal() const {
     return stepsOf(order) > kLongestF32Sum &&
            llvm::all_of(llvm::seq<unsigned>(starts.size()), [&](unsigned i) {
-             return isa_and_nonnull<arith::AddFOp>(combinerOf(generic, i)) &&
+             return isa_and_nonnull<arith::AddFOp>(combiner(i)) &&
                     starts[i]->getType()->getScalarType()->isFloatTy();
            });
   }
@@ -95,15 +99,15 @@ private:
 
   /// A value that changes no result when combined into it.
   Reg identityOf(unsigned result) {
-    Operation *combiner = combinerOf(generic, result);
+    Operation *op = combiner(result);
     // The start serves where repeating it does no harm; not every float type has an infinity.
-    if (isa<arith::MaximumFOp, arith::MinimumFOp>(combiner))
+    if (isa<arith::MaximumFOp, arith::MinimumFOp>(op))
       return starts[result];
-    Type type = combiner->getResult(0).getType();
-    if (isa<arith::AddFOp>(combiner))
+    Type type = op->getResult(0).getType();
+    if (isa<arith::AddFOp>(op))
       return b.constant(FloatAttr::get(type, -0.0), type);
-    return isa<arith::AddIOp, arith::XOrIOp, arith::MulIOp, arith::MulFOp>(combiner)
-               ? b.constant(*arith::getNeutralElement(combiner), type)
+    return isa<arith::AddIOp, arith::XOrIOp, arith::MulIOp, arith::MulFOp>(op)
+               ? b.constant(*arith::getNeutralElement(op), type)
                : starts[result];
   }
 
@@ -140,17 +144,22 @@ private:
   }
 
   void step(const Partial &partial) {
-    auto old =
-        llvm::map_to_vector(partial.accumulators, [&](Variable each) { return b.get(each); });
-    SmallVector<Reg> next =
-        ElementEmitter(scope, partial.width)
-            .bodyValues(generic, generic.getBody()->getTerminator()->getOperands(), loops, old);
-    for (auto [accumulator, value] : llvm::zip_equal(partial.accumulators, next))
-      b.set(accumulator, b.splat(value, partial.width));
+    size_t count = generic.getNumResults();
+    for (auto [i, point] : llvm::enumerate(points)) {
+      for (auto [loop, index] : llvm::zip_equal(resultLoops(generic), point))
+        loops[loop] = index;
+      auto own = ArrayRef(partial.accumulators).slice(i * count, count);
+      auto old = llvm::map_to_vector(own, [&](Variable each) { return b.get(each); });
+      SmallVector<Reg> next =
+          ElementEmitter(scope, partial.width)
+              .bodyValues(generic, generic.getBody()->getTerminator()->getOperands(), loops, old);
+      for (auto [accumulator, value] : llvm::zip_equal(own, next))
+        b.set(accumulator, b.splat(value, partial.width));
+    }
   }
 
   Reg combine(unsigned result, Reg left, Reg right) {
-    return emitScalarOp(b, combinerOf(generic, result), {left, right})[0];
+    return emitScalarOp(b, combiner(result), {left, right})[0];
   }
 
   /// Combines lanes until `wanted` are left.
@@ -187,6 +196,7 @@ private:
   CodeBuilder &b;
   const Stage &stage;
   linalg::GenericOp generic;
+  ArrayRef<Indices> points;
   int64_t width;
   Sizes loopSizes;
   SmallVector<Reg> sizes;
@@ -200,9 +210,9 @@ private:
 
 } // namespace
 
-SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Index> point,
+SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Indices> points,
                                int64_t width) {
-  return ReductionEmitter(scope, stage, point, width).run();
+  return ReductionEmitter(scope, stage, points, width).run();
 }
 
 } // namespace kina::cpu
