@@ -29,7 +29,7 @@ lint: setup-lint build-tests
 format: setup-lint
 	$(PYTHON) scripts/lint.py --fix --no-tidy
 
-bench: setup-bench build
+bench: setup-bench build-tests
 	KINA=$(KINA) $(PYTHON) bench/race.py $(ARGS)
 
 # The wheel goes in dist/. Its command is linked from the objects in build/.

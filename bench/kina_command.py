@@ -4,6 +4,7 @@ import json
 import math
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,10 @@ import numpy as np
 
 BINARY = os.environ.get("KINA") or str(Path(__file__).parents[1] / "build/bin/kina")
 TIMEOUT_SECONDS = 300
+
+# So that `import kina` finds this checkout's package, which chooses the same command.
+PACKAGE = Path(__file__).parents[1] / "python"
+sys.path.insert(0, str(PACKAGE))
 
 
 def save_inputs(folder: Path, arrays: Sequence[np.ndarray]) -> list[str]:

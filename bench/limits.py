@@ -2,21 +2,21 @@
 
     python bench/limits.py [NAME...]
 
-The machine's rate drifts, so it is measured just before and after each round of a product, and a
-share is the median over the rounds. Exits with 1 if one misses its target.
+The machine's rates change within seconds, so they are sampled between every two calls of a product,
+and its share is the median over the calls. Exits with 1 if one misses its target. It calls Kina
+through the Python package, which `make bench` builds.
 """
 
 import argparse
 import statistics
 import sys
-import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
+import kina_command  # noqa: F401 (it puts the package on the path)
 import machine
-from kina_command import Kina, export
-from timing import check, configure
+from timing import check, configure, settle
 from workloads import Init, Workload, matmul
 
 FMA_TARGET, BANDWIDTH_TARGET = 0.85, 0.90
@@ -45,27 +45,37 @@ MATVECS: dict[str, Callable[[], Workload]] = {
 }
 
 
-def measure(name: str, folder: Path, threads: int, rounds: int) -> bool:
+def measure(name: str, threads: int, calls: int) -> bool:
     """Prints the product's line, and returns whether it reaches its target."""
+    import kina
+
     work = (MATMULS | MATVECS)[name]()
-    kina = Kina(export(folder, work.lower().as_text(), work.args, work.weight_count), threads)
-    check(kina.run(1), [work.fn(work.weights, *work.inputs)], work.tolerance)
+    constant = list(range(work.weight_count))
+    product = kina.compile(work.lower().as_text(), constant=constant, threads=threads)
+    args = [machine.on_huge_pages(array) for array in work.args]
+    result = machine.on_huge_pages(product(*args))
+    check([result], [work.fn(work.weights, *work.inputs)], work.tolerance)
+    settle()
     if name in MATMULS:
         amount, unit, target = work.flops(), "GFLOP/s", FMA_TARGET
-        limit = partial(machine.fma_rate, threads)
+        limit = partial(machine.sample_fma, threads)
     else:
-        amount, unit, target = work.weights.nbytes, "GB/s", BANDWIDTH_TARGET
-        limit = partial(machine.bandwidth, threads, amount)
+        amount, unit, target = args[0].nbytes, "GB/s", BANDWIDTH_TARGET
+        candidates = machine.rates_by_streams(threads, args[0])
+        streams = max(candidates, key=candidates.__getitem__)
+        limit = partial(machine.sample_reading, threads, args[0], streams)
 
     limits, rates, shares = [limit()], [], []
-    for _ in range(rounds):
-        rates.append(amount / kina.median_ms() / 1e6)
+    for _ in range(calls):
+        start = time.perf_counter()
+        product(*args, out=result)
+        rates.append(amount / (time.perf_counter() - start) / 1e9)
         limits.append(limit())
         shares.append(rates[-1] / statistics.mean(limits[-2:]))
-    rate, most, share = map(statistics.median, (rates, limits, shares))
-    spread = f"({min(shares):.0%} to {max(shares):.0%})"
-    verdict = f"target {target:.0%}{'' if share >= target else ': MISSED'}"
-    print(f"{name:21} {rate:6.1f} of {most:6.1f} {unit:8} {share:4.0%} {spread:15} {verdict}")
+    rate, most = statistics.median(rates), statistics.median(limits)
+    low, share, high = statistics.quantiles(shares, n=4)
+    figures = f"{rate:6.1f} of {most:6.1f} {unit:7} {share:6.1%} (quartiles {low:.0%}, {high:.0%})"
+    print(f"{name:21} {figures}; target {target:.0%}{'' if share >= target else ': MISSED'}")
     return share >= target
 
 
@@ -76,17 +86,14 @@ def main() -> int:
     known = [*MATMULS, *MATVECS]
     parser.add_argument("names", nargs="*", default=known, help="default: %(default)s")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
-    parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
+    parser.add_argument("--calls", type=int, default=41, help="default: %(default)s")
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"unknown product: {', '.join(sorted(unknown))}")
-    if min(options.threads, options.rounds) < 1:
-        parser.error("--threads and --rounds must be at least 1")
+    if options.threads < 1 or options.calls < 2:
+        parser.error("--threads must be at least 1, and --calls at least 2")
     configure(options.threads)
-    with tempfile.TemporaryDirectory() as scratch:
-        reached = [
-            measure(n, Path(scratch), options.threads, options.rounds) for n in options.names
-        ]
+    reached = [measure(name, options.threads, options.calls) for name in options.names]
     return 0 if all(reached) else 1
 
 

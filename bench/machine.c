@@ -1,11 +1,10 @@
-/* Prints the most that the machine gives just now on N threads: the GFLOP/s of bare f32
-   multiply-adds, or the GB/s of reading a buffer of some size over and over. Like `kina bench`, it
-   warms up and then takes a median over short samples. */
+/* Short samples of the most that the machine gives just now: the GFLOP/s of bare f32 multiply-adds,
+   and the GB/s of reading a buffer. All threads work until one moment, and a rate is their work
+   over the time on the clock. machine.py loads this as a library. */
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
 #include <time.h>
 
 #if defined(__AVX512F__)
@@ -21,25 +20,21 @@ typedef float Vector __attribute__((ext_vector_type(LANES)));
 enum {
   /* Enough independent chains to hide the latency, and few enough to stay in registers. */
   CHAINS = 12,
-  STEPS = 1000000,
   MOST_STREAMS = 8,
-  HUGE_PAGE = 2 << 20,
-  /* A small buffer is read several times in a sample, so that reading the clock does not count. */
-  FEWEST_BYTES_IN_SAMPLE = 16 << 20,
-  FEWEST_SAMPLES = 3,
-  MOST_SAMPLES = 4096,
+  /* Between two looks at the clock: some tens of microseconds. */
+  STEPS = 16384,
+  BYTES = 1 << 19,
   MOST_THREADS = 256
 };
-static const double WARM_UP_SECONDS = 0.05, FMA_SECONDS = 0.15, READING_SECONDS = 0.04;
 
-/* One thread's part of a measurement. */
+/* One thread's part of a sample. */
 typedef struct Job {
-  double (*sample)(const struct Job *);
-  double warmUpSeconds, seconds;
+  double deadline;
+  atomic_bool *isOver;
   const Vector *buffer;
   size_t vectors;
   int streams;
-  double median;
+  double done; /* Operations or bytes. */
 } Job;
 
 static double now(void) {
@@ -53,122 +48,95 @@ static void keep(Vector value) {
   (void)used;
 }
 
-static double sampleGflops(const Job *job) {
-  (void)job;
-  volatile float opaque = 0.5F;
-  Vector scale = opaque, shift = opaque, chains[CHAINS];
-  for (int i = 0; i < CHAINS; ++i)
-    chains[i] = opaque;
-  double start = now();
-  for (int step = 0; step < STEPS; ++step)
-    for (int i = 0; i < CHAINS; ++i)
-      chains[i] = chains[i] * scale + shift;
-  for (int i = 0; i < CHAINS; ++i)
-    keep(chains[i]);
-  return 2e-9 * STEPS * CHAINS * LANES / (now() - start);
-}
-
-/* Reads `streams` equal parts of the buffer side by side. Inlined, so that the count is known. */
-static inline __attribute__((always_inline)) void readOnce(const Job *job, size_t streams) {
-  size_t part = job->vectors / streams, width = MOST_STREAMS / streams;
-  Vector sums[MOST_STREAMS] = {0};
-  for (size_t at = 0; at < part; at += width)
-    for (size_t i = 0; i < MOST_STREAMS; ++i)
-      sums[i] += job->buffer[i / width * part + at + i % width];
-  for (size_t i = 0; i < MOST_STREAMS; ++i)
-    keep(sums[i]);
-}
-
-static double sampleBandwidth(const Job *job) {
-  size_t bytes = 0;
-  double start = now();
-  for (; bytes < FEWEST_BYTES_IN_SAMPLE; bytes += job->vectors * sizeof(Vector)) {
-    if (job->streams == 1)
-      readOnce(job, 1);
-    else if (job->streams == 2)
-      readOnce(job, 2);
-    else if (job->streams == 4)
-      readOnce(job, 4);
-    else
-      readOnce(job, MOST_STREAMS);
-  }
-  return 1e-9 * (double)bytes / (now() - start);
-}
-
-static int compare(const void *left, const void *right) {
-  return (*(const double *)left > *(const double *)right) -
-         (*(const double *)left < *(const double *)right);
-}
-
-static void *work(void *argument) {
+static void *multiplyAdd(void *argument) {
   Job *job = argument;
-  for (double start = now(); now() - start < job->warmUpSeconds;)
-    job->sample(job);
-  double samples[MOST_SAMPLES], start = now();
-  int count = 0;
-  while (count < FEWEST_SAMPLES || (count < MOST_SAMPLES && now() - start < job->seconds))
-    samples[count++] = job->sample(job);
-  qsort(samples, count, sizeof(double), compare);
-  job->median = samples[count / 2];
+  volatile float opaque = 0.5F;
+  while (now() < job->deadline) {
+    Vector scale = opaque, shift = opaque, chains[CHAINS];
+    for (int i = 0; i < CHAINS; ++i)
+      chains[i] = opaque;
+    for (int step = 0; step < STEPS; ++step)
+      for (int i = 0; i < CHAINS; ++i)
+        chains[i] = chains[i] * scale + shift;
+    for (int i = 0; i < CHAINS; ++i)
+      keep(chains[i]);
+    job->done += 2.0 * STEPS * CHAINS * LANES;
+  }
   return NULL;
 }
 
-static void fail(const char *message) {
-  fprintf(stderr, "%s\n", message);
-  exit(1);
+/* Reads `streams` equal parts of the buffer side by side, over and over. A sample lasts until some
+   thread has read all of its buffer, so that no cache holds more of it than it would of a matrix.
+   Inlined, so that the count is known. */
+static inline __attribute__((always_inline)) void readStreams(Job *job, size_t streams) {
+  size_t part = job->vectors / streams, width = MOST_STREAMS / streams, at = 0;
+  for (bool hasWrapped = false; !*job->isOver; job->done += BYTES) {
+    Vector sums[MOST_STREAMS] = {0};
+    for (size_t step = 0; step < BYTES / sizeof(sums); ++step) {
+      for (size_t i = 0; i < MOST_STREAMS; ++i)
+        sums[i] += job->buffer[i / width * part + at + i % width];
+      at += width;
+      if (__builtin_expect(at == part, false)) {
+        at = 0;
+        hasWrapped = true;
+      }
+    }
+    for (size_t i = 0; i < MOST_STREAMS; ++i)
+      keep(sums[i]);
+    if (hasWrapped && now() >= job->deadline)
+      *job->isOver = true;
+  }
 }
 
-/* Returns the sum of the threads' rates. Each thread has its own part of the buffer. */
-static double onThreads(long count, Job job) {
+static void *readBuffer(void *argument) {
+  Job *job = argument;
+  if (job->streams == 1)
+    readStreams(job, 1);
+  else if (job->streams == 2)
+    readStreams(job, 2);
+  else if (job->streams == 4)
+    readStreams(job, 4);
+  else
+    readStreams(job, MOST_STREAMS);
+  return NULL;
+}
+
+/* Returns billions a second, or 0 on failure. Each thread has its own part of the buffer. */
+static double sample(int count, double seconds, void *(*work)(void *), Job job) {
+  if (count < 1 || count > MOST_THREADS)
+    return 0;
   pthread_t threads[MOST_THREADS];
   Job jobs[MOST_THREADS];
-  for (long i = 0; i < count; ++i) {
+  atomic_bool isOver = false;
+  double start = now();
+  job.isOver = &isOver;
+  job.deadline = start + seconds;
+  for (int i = 0; i < count; ++i) {
     jobs[i] = job;
     if (job.buffer)
       jobs[i].buffer += i * job.vectors;
-    if (pthread_create(&threads[i], NULL, work, &jobs[i]) != 0)
-      fail("cannot start a thread");
   }
-  double total = 0;
-  for (long i = 0; i < count; ++i) {
+  int started = 1;
+  while (started < count && pthread_create(&threads[started], NULL, work, &jobs[started]) == 0)
+    ++started;
+  work(&jobs[0]);
+  double done = jobs[0].done;
+  for (int i = 1; i < started; ++i) {
     pthread_join(threads[i], NULL);
-    total += jobs[i].median;
+    done += jobs[i].done;
   }
-  return total;
+  return started == count ? 1e-9 * done / (now() - start) : 0;
 }
 
-/* Prefetchers differ in how many streams they like, so this takes the best of several counts. */
-static double bandwidth(long threads, size_t bytes) {
+double sample_fma(int threads, double seconds) {
+  return sample(threads, seconds, multiplyAdd, (Job){0});
+}
+
+/* The buffer is aligned to a vector, and has at least 16 KiB for each thread. */
+double sample_reading(int threads, double seconds, const void *buffer, size_t bytes, int streams) {
   /* An odd number of groups keeps the streams out of each other's cache sets. */
   size_t group = (size_t)MOST_STREAMS * MOST_STREAMS;
-  size_t vectors = (bytes / threads / sizeof(Vector) / group | 1) * group;
-  size_t size = (threads * vectors * sizeof(Vector) / HUGE_PAGE + 1) * HUGE_PAGE;
-  Vector *buffer = aligned_alloc(HUGE_PAGE, size);
-  if (!buffer)
-    fail("out of memory");
-  madvise(buffer, size, MADV_HUGEPAGE);
-  memset(buffer, 1, size);
-  double best = 0;
-  for (int streams = 1; streams <= MOST_STREAMS; streams *= 2) {
-    Job job = {.sample = sampleBandwidth,
-               .warmUpSeconds = streams == 1 ? WARM_UP_SECONDS : 0,
-               .seconds = READING_SECONDS,
-               .buffer = buffer,
-               .vectors = vectors,
-               .streams = streams};
-    double rate = onThreads(threads, job);
-    best = rate > best ? rate : best;
-  }
-  free(buffer);
-  return best;
-}
-
-int main(int argc, char **argv) {
-  long threads = argc == 2 || argc == 3 ? strtol(argv[1], NULL, 10) : 0;
-  if (threads < 1 || threads > MOST_THREADS)
-    fail("usage: machine THREADS [BYTES]");
-  Job fma = {.sample = sampleGflops, .warmUpSeconds = WARM_UP_SECONDS, .seconds = FMA_SECONDS};
-  printf("%f\n",
-         argc == 2 ? onThreads(threads, fma) : bandwidth(threads, strtoull(argv[2], NULL, 10)));
-  return 0;
+  size_t groups = (bytes / threads / sizeof(Vector) / group - 1) | 1;
+  Job job = {.buffer = buffer, .vectors = groups * group, .streams = streams};
+  return sample(threads, seconds, readBuffer, job);
 }

@@ -1,8 +1,6 @@
 """PyTorch models with their pretrained weights, which come from Hugging Face."""
 
 import copy
-import os
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
@@ -15,11 +13,6 @@ import torch
 from torch import Tensor
 from torch.utils import flop_counter
 from torch_peers import Program
-
-# The exporter is this checkout's, and asks the same `kina` which ops to decompose.
-PACKAGE = Path(__file__).parents[1] / "python"
-sys.path.insert(0, str(PACKAGE))
-os.environ["KINA"] = kina_command.BINARY
 
 TOKENS = 128
 
@@ -57,7 +50,7 @@ class Model:
         return Program(module, self.inputs, self.sources(), torchscript=False)
 
     def export_sources(self) -> list[object]:
-        exporter = sorted((PACKAGE / "kina/torch").glob("*.py"))
+        exporter = sorted((kina_command.PACKAGE / "kina/torch").glob("*.py"))
         return [*self.sources(), *exporter, kina_command.invoke("opt", "--list-torch-ops")]
 
     def export_program(self, folder: Path) -> list[str]:
