@@ -13,7 +13,7 @@ packages+=("libc6-dev-$other-cross")
 case $purpose in
   build) ;;
   test) packages+=(python3-venv llvm-22-tools libgtest-dev libopenblas0 qemu-user valgrind
-                   libclang-rt-22-dev) ;;
+                   libclang-rt-22-dev openmpi-bin) ;;
   lint) packages+=(python3-venv libgtest-dev git clang-format-22 clang-tidy-22) ;;
   bench | package) packages+=(python3-venv) ;;
   *) echo "usage: $0 [build|test|lint|bench|package]" >&2; exit 2 ;;

@@ -24,6 +24,7 @@ config.environment["PATH"] = os.pathsep.join([str(kina.parent), llvm_tools, os.e
 config.environment["KINA_CACHE"] = "off"
 config.substitutions += [
     ("%examples", str(tests.parent / "examples")),
+    ("%mpirun", str(tests.parent / "scripts/local-mpirun.sh")),
     # `%exits 1 kina ...` passes only on that status, so that a crash is not taken for an error.
     ("%exits", """sh -c '"$@"; test $? -eq $0'"""),
 ]

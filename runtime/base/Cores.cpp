@@ -1,5 +1,7 @@
 #include "base/Cores.h"
 
+#include "mpi/Launch.h"
+
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
@@ -69,7 +71,7 @@ int availableCores() {
   int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
                   ? CPU_COUNT(&allowed)
                   : int(sysconf(_SC_NPROCESSORS_ONLN));
-  cores = smaller(cores, coresOfQuota());
+  cores = smaller(cores, smaller(coresOfHost(cores), coresOfQuota()) / Launch::find().ranksOnHost);
   return cores < 1 ? 1 : cores;
 }
 

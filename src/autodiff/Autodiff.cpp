@@ -6,6 +6,7 @@
 #include "autodiff/Reverse.h"
 #include "autodiff/Simplify.h"
 #include "autodiff/Stabilizers.h"
+#include "core/Collectives.h"
 #include "core/Inline.h"
 
 #include "mlir/IR/Dominance.h"
@@ -22,10 +23,14 @@ bool contains(Operation *root) {
       .wasInterrupted();
 }
 
-/// Lets checkpoints capture their inputs. One that reads a file cannot be repeated, so it goes.
+/// Lets checkpoints capture their inputs. One that reads a file or hears from other ranks cannot be
+/// repeated, so it goes.
 void normalizeCheckpoints(Operation *root) {
   root->walk([](CheckpointOp op) {
-    if (contains<LoadOp>(op))
+    auto visit = [](Operation *inner) {
+      return WalkResult(failure(isa<LoadOp>(inner) || isCollective(inner)));
+    };
+    if (op->walk(visit).wasInterrupted())
       return dissolve(op, op.getInputs());
     Block &body = op.getBody().front();
     for (auto [argument, input] : llvm::zip_equal(body.getArguments(), op.getInputs()))

@@ -5,6 +5,7 @@
 #include "autodiff/Residuals.h"
 #include "autodiff/Rules.h"
 #include "autodiff/Tape.h"
+#include "core/Collectives.h"
 
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -84,6 +85,9 @@ private:
         c.add(tangents.of(result), cotangent);
     transpose(linearized, c);
     c.linear.clear();
+    // The linear ops are now dead code, but one with an effect would never be dropped.
+    for (Operation *linear : llvm::make_filter_range(linearized, isCollective))
+      linear->erase();
     for (StopGradientOp unknown : unknowns) {
       c.add(unknown.getInput(), c.takeWide(unknown));
       unknown.replaceAllUsesWith(unknown.getInput());

@@ -11,6 +11,7 @@ static const RuleTable &rules() {
     addIndexingRules(all);
     addMatrixRules(all);
     addLapackRules(all);
+    addCollectiveRules(all);
     return all;
   }();
   return table;

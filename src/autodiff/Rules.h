@@ -48,6 +48,7 @@ void addWindowRules(RuleTable &table);
 void addIndexingRules(RuleTable &table);
 void addMatrixRules(RuleTable &table);
 void addLapackRules(RuleTable &table);
+void addCollectiveRules(RuleTable &table);
 /// Every linalg op goes through these two.
 void linearizeLinalg(linalg::LinalgOp op, Tangents &tangents);
 void transposeLinalg(linalg::LinalgOp op, Cotangents &cotangents);

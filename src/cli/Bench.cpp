@@ -1,4 +1,5 @@
 #include "cli/Commands.h"
+#include "cli/Ranks.h"
 #include "cli/Values.h"
 
 #include "llvm/Support/Format.h"
@@ -36,10 +37,14 @@ struct Measurements {
 /// Returns the number of calls to time together.
 llvm::Expected<int64_t> warmUp(Call call) {
   int64_t runs = 0;
-  for (Clock::time_point start = Clock::now(); runs == 0 || Clock::now() - start < kWarmUp; ++runs)
+  Clock::time_point start = Clock::now();
+  for (int64_t goesOn = 1; goesOn; ++runs) {
     if (llvm::Error error = call())
       return error;
-  return 1 + int64_t(kShortestSample / kWarmUp * double(runs));
+    if (llvm::Error error = valueOfFirstRank(Clock::now() - start < kWarmUp).moveInto(goesOn))
+      return error;
+  }
+  return valueOfFirstRank(1 + int64_t(kShortestSample / kWarmUp * double(runs)));
 }
 
 llvm::Expected<Measurements> measure(Call call, const PreparedCall *profiled) {
@@ -52,15 +57,18 @@ llvm::Expected<Measurements> measure(Call call, const PreparedCall *profiled) {
     before = profiled->profile();
 
   Measurements result;
-  for (Clock::time_point begin = Clock::now(), end = begin;
-       result.milliseconds.size() < kFewestSamples || end - begin < kSampling;) {
+  Clock::time_point begin = Clock::now();
+  for (int64_t goesOn = 1; goesOn;) {
     Clock::time_point start = Clock::now();
     for (int64_t i = 0; i < *batch; ++i)
       if (llvm::Error error = call())
         return error;
-    end = Clock::now();
+    Clock::time_point end = Clock::now();
     result.milliseconds.push_back(Milliseconds(end - start).count() / double(*batch));
     result.runs += *batch;
+    bool wantsMore = result.milliseconds.size() < kFewestSamples || end - begin < kSampling;
+    if (llvm::Error error = valueOfFirstRank(wantsMore).moveInto(goesOn))
+      return error;
   }
   llvm::sort(result.milliseconds);
 
@@ -175,7 +183,8 @@ llvm::Error timeAndReport(const Flags &flags, Program &program, ArrayRef<Tensor>
     return measured.takeError();
   if (flags.options.profile && measured->kernels.empty())
     llvm::errs() << "note: no kernel was timed; a library must be compiled with --profile\n";
-  (flags.json ? printJson : printText)(program, *measured, flags.options.profile);
+  if (isFirstRank())
+    (flags.json ? printJson : printText)(program, *measured, flags.options.profile);
   return handler.handle(prepared ? prepared->lastResults() : interpreted);
 }
 

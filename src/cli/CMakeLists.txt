@@ -1,4 +1,5 @@
 kina_library(kina_cli USES kina_driver)
+target_link_libraries(kina_cli PRIVATE kina_runtime)
 
 add_executable(kina main/Main.cpp)
 target_link_libraries(kina PRIVATE kina_cli kina_runtime)

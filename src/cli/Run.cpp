@@ -1,4 +1,5 @@
 #include "cli/Commands.h"
+#include "cli/Ranks.h"
 #include "cli/Values.h"
 
 namespace kina::cli {
@@ -17,7 +18,8 @@ static llvm::Expected<std::vector<Tensor>> call(Program &program, ArrayRef<Tenso
 
 static llvm::Error runOnce(const Flags &flags, Program &program, ArrayRef<Tensor> arguments,
                            const ResultHandler &handler) {
-  printf("EXEC @%s\n", program.signature.name.c_str());
+  if (isFirstRank())
+    printf("EXEC @%s\n", program.signature.name.c_str());
   fflush(stdout);
   llvm::Expected<std::vector<Tensor>> results = call(program, arguments, flags.threads);
   if (!results)

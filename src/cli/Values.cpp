@@ -1,5 +1,6 @@
 #include "cli/Values.h"
 
+#include "cli/Ranks.h"
 #include "support/TensorFiles.h"
 #include "support/TensorText.h"
 
@@ -116,7 +117,7 @@ static Expected<std::vector<Tensor>> readArguments(const Program &program, const
                  arguments[position]))
       return error;
   }
-  if (given < open->size())
+  if (given < open->size() && isFirstRank())
     llvm::errs() << "note: using seeded random values for "
                  << counted(open->size() - given, "argument") << "\n";
   return arguments;
@@ -142,6 +143,8 @@ Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &fla
 
   ResultHandler handler(program, flags);
   for (auto [position, text] : llvm::enumerate(flags.expectedOutputs)) {
+    if (!isFirstRank())
+      break;
     Expected<Tensor> value = parseValue(text, program.signature.results[position].type);
     if (!value)
       return program.error("expected output " + Twine(position) + ": " +
@@ -189,7 +192,7 @@ static Tolerance toleranceOfReference(const Tensor &reference) {
 
 Error ResultHandler::handle(ArrayRef<Tensor> results) const {
   for (auto [position, result] : llvm::enumerate(results))
-    if (Error error = write(position, result))
+    if (Error error = isFirstRank() ? write(position, result) : Error::success())
       return error;
 
   Error errors = Error::success();

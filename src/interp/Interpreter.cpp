@@ -1,6 +1,7 @@
 #include "interp/Interpreter.h"
 
 #include "core/Entry.h"
+#include "interp/CollectiveOps.h"
 #include "interp/Exchange.h"
 #include "interp/Schedule.h"
 
@@ -166,7 +167,7 @@ FailureOr<std::vector<Tensor>> interpret(func::FuncOp entry, ArrayRef<Tensor> ar
       return failure();
     values.push_back({{}, std::move(*array)});
   }
-  if (failed(interp::Machine().call(entry, values)))
+  if (failed(interp::Machine().call(entry, values)) || failed(interp::finishCollectives(entry)))
     return failure();
   std::vector<Tensor> results;
   for (auto [value, result] : llvm::zip_equal(values, signature->results)) {

@@ -1,5 +1,7 @@
 #include "interp/Schedule.h"
 
+#include "interp/CollectiveOps.h"
+
 namespace kina::interp {
 
 static Evaluator findEvaluator(Operation *op) {
@@ -10,6 +12,7 @@ static Evaluator findEvaluator(Operation *op) {
     addIndexingEvaluators(all);
     addLinearAlgebraEvaluators(all);
     addEffectEvaluators(all);
+    addCollectiveEvaluators(all);
     return all;
   }();
   if (isa<linalg::LinalgOp>(op))

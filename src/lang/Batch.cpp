@@ -3,6 +3,8 @@
 
 #include "lang/Batch.h"
 
+#include "core/CollectiveOps.h"
+
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace kina::lang {
@@ -170,7 +172,7 @@ private:
           return just(b.reshape(lookUp(reshape.getSrc()).value,
                                 prepended(count, b.sizes(reshape.getType().getShape()))));
         })
-        .Case<tensor::CastOp, StopGradientOp>([&](Operation *) -> Results {
+        .Case<tensor::CastOp, AllSumOp, StopGradientOp>([&](Operation *) -> Results {
           return just(copyBatched(op, spread(op->getOperands()))->getResult(0));
         })
         .Case([&](tensor::ConcatOp concat) -> Results {

@@ -5,6 +5,7 @@
 
 namespace kina::lang {
 
+void defineCollectives(Elaborator &e);
 void defineContractions(Elaborator &e);
 void defineDerivatives(Elaborator &e);
 void defineElementwise(Elaborator &e);
@@ -27,6 +28,11 @@ Ref advanceRandomState(Elaborator &e, Ref state);
 Ref splitRandomState(Elaborator &e, Ref state, Value position);
 /// Answers `uniform` or `normal` from a `seeded` handler's state.
 Ref drawRandom(Elaborator &e, const Call &call, Ref state);
+
+/// Answers an operation of `Collective` as the handler `single` does.
+Ref answerAlone(Elaborator &e, const Call &call);
+/// The quotient as a size, if the divisor is the number of ranks.
+std::optional<Size> divideAmongRanks(Elaborator &e, const Size &dividend, const Size &divisor);
 
 // Operands.cpp. Each check reports its own error.
 

@@ -17,8 +17,8 @@ Elaborator::Elaborator(Reporter &reporter, MLIRContext &context, ImportFn import
   for (auto [i, name] : llvm::enumerate(kElementNames))
     globals[name] = make<TypeTerm>(make<Array>(Element(i), Shape()));
   for (auto *family :
-       {defineContractions, defineDerivatives, defineElementwise, defineIndexing, defineIo,
-        defineLoops, defineRandom, defineReductions, defineShapes, defineWindows})
+       {defineCollectives, defineContractions, defineDerivatives, defineElementwise, defineIndexing,
+        defineIo, defineLoops, defineRandom, defineReductions, defineShapes, defineWindows})
     family(*this);
 }
 

@@ -161,6 +161,10 @@ public:
 
   llvm::StringMap<Ref> globals;
   const Effect *ioEffect, *randomEffect;
+  /// Holds the `let`s outside the entries.
+  Block *topLevel;
+  /// The number of ranks, and the quotients by it, so that equal ones are one size.
+  llvm::StringMap<Size> rankSizes;
   /// The innermost one.
   Activation *handlers = nullptr;
   unsigned mapDepth = 0;
@@ -197,7 +201,6 @@ private:
   ImportFn importMlir;
   /// By real path. A file that is still being evaluated has no value yet.
   llvm::StringMap<std::optional<Ref>> files;
-  Block *topLevel;
   llvm::StringMap<unsigned> nameCounts;
 
   SyntaxArena syntax;

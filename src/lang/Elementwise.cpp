@@ -205,6 +205,8 @@ std::optional<Ref> computeSize(Elaborator &e, const Call &call, Freedom freedom)
   bool isStatic = left.isStatic() && right.isStatic();
   if ((call.name == "/" || call.name == "%") && right == Size(0))
     return Ref(e.error(call.span, "this divides by zero"));
+  if (auto share = call.name == "/" ? divideAmongRanks(e, left, right) : std::nullopt)
+    return e.make<Number>(*share, freedom);
   std::optional<Size> result;
   // No sum or product of dynamic sizes may be negative.
   if (!isStatic && ((left.isStatic() && *left < 0) || (right.isStatic() && *right < 0)))

@@ -1,5 +1,6 @@
 // The file's value becomes the module's public functions.
 
+#include "core/Collectives.h"
 #include "core/Entry.h"
 #include "lang/Builtins.h"
 
@@ -188,7 +189,7 @@ void checkUncalled(Elaborator &e) {
 /// Marks the IO of the `let`s outside the entries as the initialiser's. A function that does IO is
 /// inlined first, since an entry may call it too.
 void markOnce(Builder &b, ModuleOp module, Block &lets) {
-  auto isIo = [](Operation *op) { return isa<LoadOp, PrintOp, SaveOp>(op); };
+  auto isIo = [](Operation *op) { return isa<LoadOp, PrintOp, SaveOp>(op) || isCollective(op); };
   DenseMap<StringAttr, func::FuncOp> withIo;
   auto calleeWithIo = [&](Operation *op) {
     auto call = dyn_cast<func::CallOp>(op);

@@ -185,6 +185,10 @@ Ref Elaborator::perform(Ref operation, const Call &call) {
       activation->state = advanceRandomState(*this, activation->state);
       return draw;
     }
+    if (activation->handler->form == Handler::Mpi)
+      return builtIn->body(*this, call);
+    if (activation->handler->form == Handler::Single)
+      return answerAlone(*this, call);
     const Closure *clause = clauseFor(*activation->handler, name);
     if (!clause)
       continue;
@@ -192,6 +196,9 @@ Ref Elaborator::perform(Ref operation, const Call &call) {
     if (builtIn)
       type = elaborate(states(), [&] { return builtIn->body(*this, call); }).result;
     Ref result = type ? runClause(*activation, *clause, checked) : nullptr;
+    // Any size will do for `ranks`.
+    if (result && isa<Number>(type))
+      return succeeded(sizeOf(*this, {result, clause->node.span})) ? result : nullptr;
     return result ? conform({result, clause->node.span}, type,
                             "the value that " + quoted(name) + " resumes with")
                   : nullptr;
@@ -200,9 +207,10 @@ Ref Elaborator::perform(Ref operation, const Call &call) {
   if (effect == ioEffect && mapDepth > 0)
     return error(call.span,
                  "this reaches IO inside `map`, whose elements have no order; use `scan`");
+  StringRef usual = effect == randomEffect ? "seeded(0)" : "mpi";
   if (effect != ioEffect && !assumesHandlers)
     return error(call.span, "the effect " + quoted(effect->name) + " has no handler" +
-                                (builtIn ? "; write `handle ... with seeded(0)`" : ""));
+                                (builtIn ? "; write `handle ... with " + usual.str() + "`" : ""));
   if (builtIn)
     return builtIn->body(*this, call);
   return isTree(type) ? placeholdersFor(type) : nullptr;

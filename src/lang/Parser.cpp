@@ -262,6 +262,8 @@ private:
     if (token.kind != Token::Name)
       return missing("a type or size");
     Node *node = name();
+    if (node && node->text == "ranks" && peek().is("("))
+      return call(node);
     while (accept("."))
       node = member(node);
     return node;

@@ -214,7 +214,7 @@ struct OperationTerm : TermOf<TermKind::Operation> {
 };
 
 struct Handler : TermOf<TermKind::Handler> {
-  enum Form { Clauses, Seeded, Reverse, Forward, Checkpoint };
+  enum Form { Clauses, Seeded, Mpi, Single, Reverse, Forward, Checkpoint };
   explicit Handler(Form form) : form(form) {}
 
   Form form;

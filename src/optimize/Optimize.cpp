@@ -1,6 +1,7 @@
 #include "optimize/Optimize.h"
 
 #include "core/Inline.h"
+#include "optimize/Collectives.h"
 #include "optimize/LowerEffects.h"
 #include "optimize/NamedOps.h"
 #include "optimize/Steps.h"
@@ -60,6 +61,9 @@ constexpr Step kSimplify{"kina-simplify", "Fold, merge identical ops and drop de
 /// The pipeline, in order.
 constexpr Step kSteps[] = {
     {"kina-inline", "Inline every call and drop private functions", onModule<inlineIntoEntries>},
+    {"kina-merge-sums", "Send small sums over ranks in one message", onFunctions<mergeSums>},
+    {"kina-lower-collectives", "Turn collectives into calls of the runtime",
+     onFunctions<lowerCollectives>},
     {"kina-lower-effects", "Turn print, load and save into calls of the runtime",
      onModule<lowerEffects>},
     {"kina-expand-in-parallel", "Rewrite scatter, sort and scan into passes over whole tensors",

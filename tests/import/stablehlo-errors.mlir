@@ -149,15 +149,6 @@ func.func @main(%p: tensor<i1>) {
 
 // -----
 
-func.func @main(%x: tensor<2xf32>) {
-  // expected-error@+1 {{involves several processes, but Kina runs one}}
-  %0 = "stablehlo.all_gather"(%x) {all_gather_dim = 0, replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}
-      : (tensor<2xf32>) -> tensor<4xf32>
-  return
-}
-
-// -----
-
 func.func @main() {
   // expected-error@+1 {{is recursive, which is not supported}}
   call @main() : () -> ()

@@ -4,6 +4,8 @@ import pytest
 from harness import TARGETS
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# For the meshes of shard_map.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
 
 @pytest.fixture(params=TARGETS)

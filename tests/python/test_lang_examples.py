@@ -115,7 +115,7 @@ def programs_in(page):
     return blocks
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "language.md"])
+@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "distributed.md"])
 def test_the_pages_programs_print_what_is_shown(tmp_path, page):
     for program, command, shown in programs_in(page):
         arguments = shlex.split(command)

@@ -1,6 +1,8 @@
 #include "base/Cores.h"
 #include "cli/Commands.h"
 #include "cli/Crash.h"
+#include "cli/Ranks.h"
+#include "mpi/Launch.h"
 #include "support/TensorFiles.h"
 
 using namespace kina;
@@ -56,6 +58,9 @@ llvm::Error execute(const CommandInfo &info, ArrayRef<StringRef> arguments) {
 
 int report(llvm::Error error, StringRef command) {
   fflush(stdout);
+  if (!error)
+    return kSuccess;
+  deferToFirstRank();
   int status = kSuccess;
   llvm::handleAllErrors(
       std::move(error),
@@ -72,6 +77,7 @@ int report(llvm::Error error, StringRef command) {
         llvm::errs() << "error: " << other.message() << "\n";
         status = kDiagnosedError;
       });
+  llvm::errs() << rankNote();
   return status;
 }
 
@@ -79,6 +85,7 @@ int report(llvm::Error error, StringRef command) {
 
 int main(int argc, char **argv) {
   installCrashHandlers();
+  rt::widenDefaultBinding();
   if (argc < 2) {
     printUsage(stderr);
     return kUsageError;

@@ -122,9 +122,10 @@ static Attribute parseHloAttribute(DialectAsmParser &parser) {
     return {};
   if (succeeded(parser.parseOptionalKeyword(&enumerator)))
     return parser.getBuilder().getStringAttr(enumerator);
-  if (!llvm::is_contained({"conv", "dot", "dot_algorithm", "gather", "ragged_dot", "scatter"},
-                          mnemonic))
-    return parser.getBuilder().getStringAttr(parser.getFullSymbolSpec()); // Import never reads it.
+  if (!llvm::is_contained(
+          {"channel_handle", "conv", "dot", "dot_algorithm", "gather", "ragged_dot", "scatter"},
+          mnemonic))
+    return parser.getBuilder().getStringAttr(parser.getFullSymbolSpec()); // Kept as text.
   if (parser.parseLess())
     return {};
   if (mnemonic == "conv" && failed(parser.parseOptionalKeyword("raw"))) {

@@ -13,7 +13,7 @@ LogicalResult HloOp::yield(ValueRange results) {
   return importer.bind(source->getResults(), results);
 }
 
-Attribute HloOp::attribute(StringRef name) const {
+Attribute findAttribute(Operation *source, StringRef name) {
   auto properties = dyn_cast_or_null<DictionaryAttr>(source->getPropertiesAsAttribute());
   for (DictionaryAttr attributes : {properties, source->getRawDictionaryAttrs()}) {
     if (!attributes)

@@ -15,6 +15,9 @@
 
 namespace kina::hlo {
 
+/// An op's attribute or property, or a field of one that is a structure.
+Attribute findAttribute(Operation *source, StringRef name);
+
 /// One op on its way to core IR. Once a lowering has yielded, its values are checked against the
 /// declared results, which covers every constraint on a result's shape and element type.
 class HloOp {
@@ -55,7 +58,7 @@ public:
   // Attributes, in every form that they have had. A field of a structure is found by its own name.
   // One of the wrong kind reads as absent, and makes `yield` fail.
 
-  Attribute attribute(StringRef name) const;
+  Attribute attribute(StringRef name) const { return findAttribute(source, name); }
   /// Nested lists are flattened. An absent list is `count` times `fallback`.
   Dims integers(StringRef name, size_t count = 0, int64_t fallback = 0);
   int64_t integer(StringRef name, int64_t fallback = -1);
@@ -91,6 +94,8 @@ LogicalResult applyRule(const Rule &rule, HloOp &op);
 using Rules = llvm::StringMap<Rule>;
 const Rule *findRule(StringRef name);
 
+void addAnnotationRules(Rules &rules);
+void addCollectiveRules(Rules &rules);
 void addContractionRules(Rules &rules);
 void addControlFlowRules(Rules &rules);
 void addConvolutionRules(Rules &rules);
@@ -98,12 +103,12 @@ void addElementwiseRules(Rules &rules);
 void addFourierRules(Rules &rules);
 void addGatherRules(Rules &rules);
 void addLinearAlgebraRules(Rules &rules);
+void addManualComputationRules(Rules &rules);
 void addNormalizationRules(Rules &rules);
 void addRandomRules(Rules &rules);
 void addReductionRules(Rules &rules);
 void addScatterRules(Rules &rules);
 void addShapeRules(Rules &rules);
-void addSingleProcessRules(Rules &rules);
 void addSlicingRules(Rules &rules);
 void addSortingRules(Rules &rules);
 void addSpecialFunctionRules(Rules &rules);

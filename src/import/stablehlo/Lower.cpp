@@ -26,10 +26,11 @@ const Rule *findRule(StringRef name) {
   static const Rules table = [] {
     Rules rules;
     for (auto add :
-         {addContractionRules, addControlFlowRules, addConvolutionRules, addElementwiseRules,
-          addFourierRules, addGatherRules, addLinearAlgebraRules, addNormalizationRules,
-          addRandomRules, addReductionRules, addScatterRules, addShapeRules, addSingleProcessRules,
-          addSlicingRules, addSortingRules, addSpecialFunctionRules, addWindowRules})
+         {addAnnotationRules, addCollectiveRules, addContractionRules, addControlFlowRules,
+          addConvolutionRules, addElementwiseRules, addFourierRules, addGatherRules,
+          addLinearAlgebraRules, addManualComputationRules, addNormalizationRules, addRandomRules,
+          addReductionRules, addScatterRules, addShapeRules, addSlicingRules, addSortingRules,
+          addSpecialFunctionRules, addWindowRules})
       add(rules);
     return rules;
   }();

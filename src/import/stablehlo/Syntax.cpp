@@ -64,7 +64,7 @@ public:
         {"custom_call", &OpParser::parseCustomCall},
         {"get_tuple_element", &OpParser::parseTupleElement},
         {"reduce", &OpParser::parseReduce},
-        {"sdy.manual_computation", &OpParser::refuseManualComputation},
+        {"sdy.manual_computation", &OpParser::parseManualComputation},
         {"sdy.mesh", &OpParser::parseMesh},
         {"sdy.reshard", &OpParser::parseSharding},
         {"sdy.sharding_constraint", &OpParser::parseSharding},
@@ -298,38 +298,55 @@ private:
                    parser.parseRegion(*state.addRegion()) || parseTail());
   }
 
-  /// Skips a `<...>` of Shardy's, which holds no other angle brackets.
-  ParseResult skipSharding() {
-    if (parser.parseLess())
-      return failure();
-    while (failed(parser.parseOptionalGreater())) {
+  /// Takes one of Shardy's attributes, up to its closing bracket, as the text of `attribute`.
+  ParseResult parseBracketed(StringRef attribute) {
+    const char *begin = parser.getCurrentLocation().getPointer(), *end = begin;
+    int depth = 0;
+    do {
       std::string word;
       StringAttr symbol;
       APInt number;
-      if (parser.parseOptionalKeywordOrString(&word) && parser.parseOptionalSymbolName(symbol) &&
-          parser.parseOptionalLSquare() && parser.parseOptionalRSquare() &&
-          parser.parseOptionalLBrace() && parser.parseOptionalRBrace() &&
-          parser.parseOptionalLParen() && parser.parseOptionalRParen() &&
-          parser.parseOptionalComma() && parser.parseOptionalEqual() &&
-          parser.parseOptionalColon() && parser.parseOptionalQuestion() &&
-          !parser.parseOptionalInteger(number).has_value())
-        return parser.emitError(parser.getCurrentLocation(), "expected '>' to end the sharding");
-    }
+      end = parser.getCurrentLocation().getPointer() + 1;
+      if (!parser.parseOptionalLess() || !parser.parseOptionalLSquare() ||
+          !parser.parseOptionalLBrace())
+        ++depth;
+      else if (depth > 0 && (!parser.parseOptionalGreater() || !parser.parseOptionalRSquare() ||
+                             !parser.parseOptionalRBrace()))
+        --depth;
+      else if (depth == 0 ||
+               (parser.parseOptionalKeywordOrString(&word) &&
+                parser.parseOptionalSymbolName(symbol) && parser.parseOptionalLParen() &&
+                parser.parseOptionalRParen() && parser.parseOptionalComma() &&
+                parser.parseOptionalEqual() && parser.parseOptionalColon() &&
+                parser.parseOptionalQuestion() && !parser.parseOptionalInteger(number).has_value()))
+        return parser.emitError(parser.getCurrentLocation(), "expected a bracketed ") << attribute;
+    } while (depth > 0);
+    state.addAttribute(attribute, b.getStringAttr(StringRef(begin, end - begin)));
     return success();
   }
 
   ParseResult parseSharding() {
-    return failure(parser.parseOperand(operands.emplace_back()) || skipSharding() || parseTail());
+    return failure(parser.parseOperand(operands.emplace_back()) || parseBracketed("sharding") ||
+                   parseTail());
   }
 
   ParseResult parseMesh() {
     StringAttr mesh;
-    return failure(parser.parseSymbolName(mesh) || parser.parseEqual() || skipSharding() ||
+    return failure(parser.parseSymbolName(mesh, "sym_name", state.attributes) ||
+                   parser.parseEqual() || parseBracketed("mesh") ||
                    parser.parseOptionalAttrDict(state.attributes));
   }
 
-  ParseResult refuseManualComputation() {
-    return parser.emitError(parser.getNameLoc(), "is not supported: Kina runs one process");
+  /// `(%x) in_shardings=[...] out_shardings=[...] manual_axes={...} (%part: T) {...} : types`
+  ParseResult parseManualComputation() {
+    if (parser.parseOperandList(operands, Delimiter::Paren))
+      return failure();
+    for (StringRef keyword : {"in_shardings", "out_shardings", "manual_axes"})
+      if (parser.parseKeyword(keyword) || parser.parseEqual() || parseBracketed(keyword))
+        return failure();
+    SmallVector<OpAsmParser::Argument> parts;
+    return failure(parser.parseArgumentList(parts, Delimiter::Paren, /*allowType=*/true) ||
+                   parser.parseRegion(*state.addRegion(), parts) || parseTail());
   }
 
   OpAsmParser &parser;
