@@ -2,6 +2,7 @@
 // becomes its second input; that encoding is what sends the op to the contraction emitter. The
 // copies are ordinary generics, so they fuse with their producers and are hoisted with constants.
 
+#include "optimize/Casts.h"
 #include "optimize/Constness.h"
 #include "optimize/Steps.h"
 
@@ -239,13 +240,14 @@ private:
 
   /// Whether both factors fit in i16, and the target multiplies those two at a time.
   bool canPair() {
+    AffineExpr depth = b.getAffineDimExpr(contraction.reductionLoops.back());
     auto fits = [&](int side) {
-      Operation *cast = contraction.factors[side].getDefiningOp();
-      return isa_and_nonnull<arith::ExtSIOp, arith::ExtUIOp>(cast) &&
-             maps[side].isProjectedPermutation() &&
-             maps[side].isFunctionOfDim(contraction.reductionLoops.back()) &&
-             cast->getOperand(0).getType().getIntOrFloatBitWidth() <
-                 (isa<arith::ExtSIOp>(cast) ? 17 : 16);
+      ArrayRef<AffineExpr> read = maps[side].getResults();
+      auto walks = [&](AffineExpr index) {
+        return index.isFunctionOfDim(contraction.reductionLoops.back());
+      };
+      return llvm::is_contained(read, depth) && llvm::count_if(read, walks) == 1 &&
+             fitsInI16(contraction.factors[side]);
     };
     return target.hasPairwiseMultiplyAdd && element.isInteger(32) && fits(0) && fits(1) &&
            extentOf(contraction.reductionLoops.back()) > 1;
@@ -273,7 +275,8 @@ private:
     int64_t depthLoop = contraction.reductionLoops.back(), depth = extentOf(depthLoop);
     Value input = generic.getInputs()[side];
     SmallVector<int64_t> none(rankOf(input)), after = none;
-    after[*maps[side].getResultPosition(b.getAffineDimExpr(depthLoop))] = depth % 2;
+    int64_t depthDim = *maps[side].getResultPosition(b.getAffineDimExpr(depthLoop));
+    after[depthDim] = depth % 2;
     if (depth % 2 != 0) {
       Sizes padded = b.sizes(input);
       for (auto [size, extra] : llvm::zip_equal(padded, after))
@@ -283,17 +286,29 @@ private:
       input = b.insertSlice(input, zeros, b.sizes(none));
     }
 
+    if (!maps[side].isProjectedPermutation()) {
+      // Windows overlap, so they are still read in place.
+      Sizes sizes = sizesOf(generic.getInputs()[side]);
+      sizes[depthDim] = b.getIndexAttr(depth);
+      Value packed = pairUp(side, input, sizes, b.getMultiDimIdentityMap(rankOf(input)), depthDim);
+      setPanels(packed, rankOf(packed) - 1, 1);
+      return {packed, maps[side], /*isWidened=*/true};
+    }
     auto [order, sizes, read] = layOut(side, panelLoop);
-    sizes.back() = b.getIndexAttr((depth + 1) / 2);
-    AffineExpr pair = b.getAffineDimExpr(order.size() - 1);
-    AffineMap reads[] = {read.replace(pair, pair * 2, order.size(), 0),
-                         read.replace(pair, pair * 2 + 1, order.size(), 0)};
-    Value packed = b.map(sizes, {input, input}, reads, [&](ValueRange x) {
+    return encode(pairUp(side, input, sizes, read, order.size() - 1), order, panelLoop, width,
+                  /*isWidened=*/true);
+  }
+
+  Value pairUp(int side, Value input, Sizes sizes, AffineMap read, int64_t dim) {
+    sizes[dim] = b.getIndexAttr((*getConstantIntValue(sizes[dim]) + 1) / 2);
+    AffineExpr pair = b.getAffineDimExpr(dim);
+    AffineMap reads[] = {read.replace(pair, pair * 2, sizes.size(), 0),
+                         read.replace(pair, pair * 2 + 1, sizes.size(), 0)};
+    return b.map(sizes, {input, input}, reads, [&](ValueRange x) {
       Value low = b.make<arith::AndIOp>(widen(side, x[0]), b.integer(element, 0xffff));
       Value high = b.make<arith::ShLIOp>(widen(side, x[1]), b.integer(element, 16));
       return SmallVector<Value>{b.make<arith::OrIOp>(low, high)};
     })[0];
-    return encode(packed, order, panelLoop, width, /*isWidened=*/true);
   }
 
   /// An input's loops in the order that the tile reads them, with their sizes and the map from

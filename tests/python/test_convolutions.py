@@ -128,3 +128,19 @@ def test_winograd_with_a_dynamic_batch():
     shape = jax.ShapeDtypeStruct(export.symbolic_shape("n, 64, 29, 28"), x.dtype)
     text = export.export(jax.jit(model))(shape, w).mlir_module()
     assert_close(run_text(text, [x, w], 1, flags=["--verify-each"])[0], model(x, w), atol=5e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+@pytest.mark.parametrize("channels", [3, 18])
+def test_narrow_integer_convolutions_are_exact(dtype, channels):
+    def model(x, w):
+        return lax.conv(x, w, (2, 1), "SAME", preferred_element_type=jnp.int32)
+
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, limits.max, 1, 0, limits.max // 3], dtype)
+    rng = np.random.default_rng(0)
+    x, w = rng.choice(values, (2, channels, 9, 7)), rng.choice(values, (21, channels, 3, 2))
+    assert_close(
+        run_jax(model, x, w, flags=["--verify-each"])[0],
+        model(x.astype(np.int32), w.astype(np.int32)),
+    )
