@@ -4,6 +4,7 @@
 #include "plan/Fusion.h"
 
 #include "plan/Access.h"
+#include "plan/RowPrograms.h"
 
 namespace kina {
 namespace {
@@ -26,7 +27,7 @@ struct Uses {
 
 class FusionChooser {
 public:
-  explicit FusionChooser(func::FuncOp function) {
+  FusionChooser(func::FuncOp function, int64_t cacheBytes) : cacheBytes(cacheBytes) {
     function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
       positions[op] = ops.size();
       ops.push_back(op);
@@ -97,6 +98,9 @@ private:
         addRoot(result, rankOf(result));
       } else {
         fused.insert(result);
+        // A product reads its panels many times, but packs them once.
+        for (Use &use : own.list)
+          use.isRepeated &= !panelsOf(result);
         forwardUses(result, own.list);
       }
     }
@@ -110,7 +114,9 @@ private:
       return isa<SplatElementsAttr>(constant.getValue());
     if (isa<tensor::FromElementsOp>(op))
       return llvm::all_equal(op->getOperands());
-    if (panelsOf(value) || wouldOutliveUpdate(value, list))
+    if (panelsOf(value))
+      return isPackedInTask(value, cacheBytes) && !wouldOutliveUpdate(value, list);
+    if (wouldOutliveUpdate(value, list))
       return false;
     bool free = isFree(op);
     return llvm::all_of(list, [&](const Use &use) {
@@ -185,6 +191,7 @@ private:
     list.back().chainLength = std::max(list.back().chainLength, use.chainLength);
   }
 
+  int64_t cacheBytes;
   SmallVector<Operation *> ops;
   DenseMap<Operation *, int64_t> positions;
   /// The positions of the ops that would like to overwrite each tensor.
@@ -196,6 +203,8 @@ private:
 
 } // namespace
 
-DenseSet<Value> chooseFusedValues(func::FuncOp function) { return FusionChooser(function).run(); }
+DenseSet<Value> chooseFusedValues(func::FuncOp function, int64_t cacheBytes) {
+  return FusionChooser(function, cacheBytes).run();
+}
 
 } // namespace kina

@@ -7,6 +7,6 @@ namespace kina {
 
 /// The tensors that are computed wherever they are read, and those that nothing reads. Every other
 /// op result belongs to one step. A reshape is in the set exactly when its source is.
-DenseSet<Value> chooseFusedValues(func::FuncOp function);
+DenseSet<Value> chooseFusedValues(func::FuncOp function, int64_t cacheBytes);
 
 } // namespace kina

@@ -29,6 +29,28 @@ bool fitsRowProgram(Value packed, int64_t cacheBytes) {
   return matrixBytes(packed) <= budgetFor(packed, cacheBytes);
 }
 
+bool isPackedInTask(Value packed, int64_t cacheBytes) {
+  // Its tasks are blocks of columns, and its passes too short for an accurate sum of any length.
+  constexpr int64_t kMostRows = 256, kFewestColumns = 256, kMostSteps = 16 << 10;
+  RankedTensorType type = tensorTypeOf(packed);
+  if (!packed.hasOneUse() || !type.hasStaticShape() || staticBytes(type) < cacheBytes)
+    return false;
+  auto user = dyn_cast<linalg::GenericOp>(*packed.user_begin());
+  if (!user || user->getBlock() != packed.getParentBlock() || user.getNumDpsInputs() != 2 ||
+      user.getInputs()[1] != packed)
+    return false;
+  std::optional<Contraction> contraction = matchContraction(user);
+  int64_t steps = type.getShape().back();
+  if (!contraction || contraction->reductionLoops.size() != 1 || steps > kMostSteps ||
+      type.getNumElements() < kFewestColumns * steps)
+    return false;
+  Sizes loops = loopSizesOf(user);
+  int64_t rows = estimateProduct(
+      llvm::map_to_vector(contraction->freeLoops[0], [&](int64_t loop) { return loops[loop]; }),
+      /*guess=*/kMostRows + 1);
+  return rows <= kMostRows && (rows < kFewestTiledRows || !fitsRowProgram(packed, cacheBytes));
+}
+
 /// The dimension that a contraction can run by tiles of, or -1. Only batch dimensions and its
 /// columns come after it.
 static int32_t tiledDimOf(const Stage &stage) {

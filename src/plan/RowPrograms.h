@@ -13,4 +13,9 @@ int32_t chooseSharedRank(const Kernel &kernel, const Stage &next, int32_t agreed
 /// Whether a packed operand is small enough for every tile of rows to read all of its matrix.
 bool fitsRowProgram(Value packed, int64_t cacheBytes);
 
+/// Whether a large operand meets so few rows that storing its panels would cost much of the
+/// product. Each task then packs a block of them into its own cache. Such a product is in no row
+/// program.
+bool isPackedInTask(Value packed, int64_t cacheBytes);
+
 } // namespace kina

@@ -282,7 +282,7 @@ bool fitsRowScratch(const Kernel &kernel, const Member &member) {
 std::vector<Step> schedule(func::FuncOp function, const PlanOptions &options,
                            DenseSet<Value> &rowLocals) {
   FunctionState state(options);
-  state.fused = chooseFusedValues(function);
+  state.fused = chooseFusedValues(function, options.cacheBytes);
   std::vector<Step> steps = BlockScheduler(state).run(function.front());
   for (Kernel *kernel : state.kernels) {
     for (Stage &stage : kernel->stages) {

@@ -39,6 +39,9 @@ def normal(*shape, seed=0):
         ("mk,k->m", (301, 777), (777,)),
         ("abk,k->ab", (7, 59, 1301), (1301,)),  # Distant rows side by side, with some left over.
         ("k,kn->n", (8203 + 8192,), (8203 + 8192, 70)),  # Distant parts of uneven passes.
+        ("mk,kn->mn", (13, 333), (333, 1061)),  # Each task packs its own panels,
+        ("mk,nk->mn", (70, 1133), (523, 1133)),  # also from a transposed matrix,
+        ("bmk,bnk->bmn", (9, 4, 67), (9, 301, 67)),  # and in a batch.
         ("abk,kcd->acbd", (5, 7, 33), (33, 3, 19)),
         ("bmij,bjin->bmn", (3, 29, 6, 11), (3, 11, 6, 41)),
     ],

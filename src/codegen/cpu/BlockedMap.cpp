@@ -2,31 +2,10 @@
 // stores use whole cache lines; a transposing block is turned in registers.
 
 #include "codegen/cpu/KernelScope.h"
+#include "codegen/cpu/Packing.h"
 
 namespace kina::cpu {
 namespace {
-
-constexpr int64_t kTile = 8;
-
-/// Transposes eight vectors of eight. The shuffles stay within 128-bit halves until the last round,
-/// which makes each one instruction on AVX.
-void transposeTile(CodeBuilder &b, SmallVectorImpl<Reg> &rows) {
-  using Mask = std::array<int, kTile>;
-  auto exchange = [&](int64_t distance, const Mask &low, const Mask &high) {
-    for (int64_t row = 0; row < kTile; ++row) {
-      if (row & distance)
-        continue;
-      Reg first = rows[row], second = rows[row + distance];
-      rows[row] = b.CreateShuffleVector(first, second, low);
-      rows[row + distance] = b.CreateShuffleVector(first, second, high);
-    }
-  };
-  exchange(1, {0, 8, 1, 9, 4, 12, 5, 13}, {2, 10, 3, 11, 6, 14, 7, 15});
-  exchange(2, {0, 1, 8, 9, 4, 5, 12, 13}, {2, 3, 10, 11, 6, 7, 14, 15});
-  std::swap(rows[1], rows[2]);
-  std::swap(rows[5], rows[6]);
-  exchange(4, {0, 1, 2, 3, 8, 9, 10, 11}, {4, 5, 6, 7, 12, 13, 14, 15});
-}
 
 class BlockedMapEmitter {
 public:
@@ -36,12 +15,12 @@ public:
         point(sizes.size()) {
     int64_t panelWidth = panels ? panels.getWidth() : 1;
     bool isPacking = panelWidth > 1;
-    storeWidth = isPacking ? panelWidth : kTile;
+    storeWidth = isPacking ? panelWidth : kTransposeTile;
     if (stage.isTransposing) {
       bool hasComplex = llvm::any_of(stage.stores, [](const Member &store) {
         return isa<ComplexType>(getElementTypeOrSelf(store.value));
       });
-      loadWidth = hasComplex ? 1 : kTile;
+      loadWidth = hasComplex ? 1 : kTransposeTile;
       while (storeWidth > loadWidth || (isPacking && panelWidth % storeWidth != 0))
         --storeWidth;
     }
@@ -116,10 +95,10 @@ private:
       point[stage.vectorDim] = column.plus(b, i);
       for (auto [tile, value] :
            llvm::zip_equal(tiles, ElementEmitter(scope, rows, &stage).storedValues(point)))
-        tile.push_back(b.lanes(value, 0, kTile));
+        tile.push_back(b.lanes(value, 0, kTransposeTile));
     }
     for (SmallVector<Reg> &tile : tiles) {
-      tile.resize(kTile, llvm::PoisonValue::get(tile[0]->getType()));
+      tile.resize(kTransposeTile, llvm::PoisonValue::get(tile[0]->getType()));
       transposeTile(b, tile);
     }
     point[stage.vectorDim] = column.consecutive(columns);

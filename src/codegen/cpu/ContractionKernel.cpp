@@ -6,7 +6,9 @@
 // Under a mask, as in causal attention, hidden tiles and trailing zeros are skipped, with the same
 // results for every input.
 
+#include "codegen/cpu/Blocking.h"
 #include "codegen/cpu/KernelScope.h"
+#include "codegen/cpu/Packing.h"
 #include "core/Contraction.h"
 
 #include "llvm/IR/IntrinsicsX86.h"
@@ -17,24 +19,8 @@
 namespace kina::cpu {
 namespace {
 
-/// Without this, the loop's own overhead sometimes costs a third of the speed.
-constexpr int64_t kUnroll = 4;
-/// What a dynamic size counts as when blocks are chosen.
-constexpr int64_t kTypicalSize = 512;
-
-/// Keeps a tile's sums in the first-level cache until its epilogue.
-constexpr int64_t kMostColumns = 256;
-
 /// With fewer steps than this, testing a mask costs about what it saves.
 constexpr int64_t kShallowestMaskedTile = 16;
-
-struct Blocking {
-  RegisterTile tile;
-  int64_t panelsPerTask;
-  int64_t tilesPerTask;
-  /// Indices of the outermost reduction loop in one pass; 0 if one pass does them all.
-  int64_t depthPerPass;
-};
 
 class ContractionEmitter {
 public:
@@ -46,8 +32,9 @@ public:
         batchLoops(contraction.batchLoops) {
     llvm::append_range(batchLoops, contraction.freeLoops[1]);
     llvm::erase(batchLoops, columnLoop);
+    PanelsAttr rowPanels = panelsOf(generic.getInputs()[0]);
     if (AffineMap rows = generic.getIndexingMapsArray()[0];
-        !rows.isProjectedPermutation() && !panelsOf(generic.getInputs()[0]))
+        !rows.isProjectedPermutation() && (!rowPanels || rowPanels.getWidth() == 1))
       rowLoops = inMemoryOrder(rowLoops, rows);
   }
 
@@ -57,10 +44,8 @@ public:
       loops[loop] = index;
     rowLoops = {parallel[batch.size()]};
     rowCount = sizes[rowLoops[0]];
-    blocking.tile = {tileRowsOf(b.target, stage), panelsOf(packedOperand()).getWidth()};
-    blocking.tilesPerTask = scope.bufferedRows / blocking.tile.rows;
-    blocking.panelsPerTask = evenPart(llvm::divideCeil(estimate(columnLoop), blocking.tile.columns),
-                                      kMostColumns / blocking.tile.columns);
+    blocking = blockingOfRows({tileRowsOf(b.target, stage), panelsOf(packedOperand()).getWidth()},
+                              scope.bufferedRows, estimate(columnLoop));
     sums = scope.scratch(blocking.tile.rows * blockColumns() * elementBytes(element));
     forEachPoint(b, ArrayRef(parallel).drop_back().drop_front(batch.size() + 1), sizes, loops, [&] {
       b.repeat(b.divideUp(sizes[columnLoop], blockColumns()),
@@ -69,7 +54,7 @@ public:
   }
 
   void run() {
-    blocking = chooseBlocking();
+    blocking = chooseBlocking(b.target, describeProduct());
     rowCount = b.product(sizesOf(rowLoops));
     Scope &host = scope.host;
     auto [rows, columns] = blocking.tile;
@@ -78,7 +63,13 @@ public:
     extents.push_back(host.b.divideUp(host.b.product(host.sizes(loopSizesFor(rowLoops))),
                                       rows * blocking.tilesPerTask));
     int64_t keptTiles = blocking.depthPerPass ? blocking.tilesPerTask : 1;
-    sums = scope.scratch(keptTiles * rows * blockColumns() * elementBytes(element));
+    int64_t sumBytes = keptTiles * rows * blockColumns() * elementBytes(element);
+    int64_t depth =
+        blocking.depthPerPass ? blocking.depthPerPass : estimate(contraction.reductionLoops);
+    sums = scope.scratch(sumBytes +
+                         (packsInTask() ? blockColumns() * depth * elementBytes(element) : 0));
+    if (packsInTask())
+      ownPanels = {b.advance(sums, b.size(sumBytes)), element, columns, depth};
     scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
       for (auto [loop, index] : llvm::zip(batchLoops, task))
         loops[loop] = Index::of(index);
@@ -98,70 +89,80 @@ private:
   }
   int64_t blockColumns() const { return blocking.panelsPerTask * blocking.tile.columns; }
 
-  /// The size, at most `limit`, of the fewest equal parts that cover `total`.
-  static int64_t evenPart(int64_t total, int64_t limit) {
-    return llvm::divideCeil(total, llvm::divideCeil(total, std::max<int64_t>(limit, 1)));
+  /// Whether the packed operand is not stored, so that each task packs its own block of it.
+  bool packsInTask() { return !scope.plan.placeOf(packedOperand()); }
+
+  std::optional<int64_t> contiguousLoopOf(unsigned side) {
+    return contiguousLoop(generic, generic.getDpsInputOperand(side),
+                          [&](Value value) { return !scope.plan.placeOf(value); });
   }
 
-  Blocking chooseBlocking() {
-    const CpuTarget &target = b.target;
-    int64_t bytes = elementBytes(element), rows = estimate(rowLoops);
-    Blocking result{};
-    result.tile.columns = panelsOf(generic.getInputs()[1]).getWidth();
-    PanelsAttr rowPanels = panelsOf(generic.getInputs()[0]);
-    result.tile.rows = rowPanels && rowPanels.getWidth() > 1
-                           ? rowPanels.getWidth()
-                           : std::min(rows, target.mostTileRows(result.tile.columns, bytes));
-    int64_t tiles = llvm::divideCeil(rows, result.tile.rows);
-    int64_t panels = llvm::divideCeil(estimate(columnLoop), result.tile.columns);
-
-    // One pass saves storing partial sums, and serves while a panel leaves room in the cache.
+  Product describeProduct() {
     ArrayRef<int64_t> reduction = contraction.reductionLoops;
-    int64_t depth = estimate(reduction), stepBytes = result.tile.columns * bytes;
-    // The block shares the cache with the next one, on its way in, and with the rows.
-    int64_t blockBytes = target.l2Bytes / 4;
-    // Passes also keep a very long f32 sum accurate.
-    constexpr int64_t kLongestSum = 8192, kShortPass = 256, kLongPass = 512;
-    int64_t deepest = target.l2Bytes / 2 / stepBytes, passDepth = kLongPass;
-    if (tiles == 1) {
-      deepest = passDepth = kLongestSum;
-    } else if (rowPanels && rowPanels.getWidth() > 1) {
-      // Packed rows stream well from further away, so a smaller block is read faster at no cost.
-      deepest = target.l2Bytes / 8 / stepBytes;
-      passDepth = kShortPass;
-      blockBytes = depth > deepest ? blockBytes : target.l2Bytes / 8;
-    } else if (!rowsAreRuns()) {
-      // Such rows share their cache lines with the next tiles, if those come soon.
-      deepest = passDepth = kShortPass;
-    }
-    bool isStatic = llvm::all_of(loopSizesFor(reduction), llvm::IsaPred<Attribute>);
-    if (depth > deepest || !isStatic) {
-      int64_t inner = estimate(reduction.drop_front());
-      int64_t wanted = std::max<int64_t>(passDepth / inner, 1);
-      result.depthPerPass =
-          llvm::alignTo(isStatic ? evenPart(estimate(reduction.front()), wanted) : wanted,
-                        reduction.size() == 1 ? kUnroll : 1);
-      depth = result.depthPerPass * inner;
-    }
-
-    // A single tile reads each panel once, so it gains nothing from a block of them.
-    int64_t kWantedTasks = 32, kMostKeptTiles = 24;
-    int64_t mostPanels =
-        std::min(blockBytes / (depth * stepBytes), kMostColumns / result.tile.columns);
-    result.panelsPerTask = tiles == 1 ? 1 : evenPart(panels, mostPanels);
-    int64_t blocks = estimate(batchLoops) * llvm::divideCeil(panels, result.panelsPerTask);
-    int64_t mostTiles = tiles * blocks / kWantedTasks;
-    if (result.depthPerPass)
-      mostTiles = std::clamp<int64_t>(4 * mostTiles, 1, kMostKeptTiles);
-    result.tilesPerTask = evenPart(tiles, std::min<int64_t>(mostTiles, 32));
-    return result;
+    PanelsAttr rowPanels = panelsOf(generic.getInputs()[0]);
+    std::optional<int64_t> contiguous = contiguousLoopOf(0);
+    return {.batch = estimate(batchLoops),
+            .rows = estimate(rowLoops),
+            .columns = estimate(columnLoop),
+            .outerDepth = estimate(reduction.front()),
+            .innerDepth = estimate(reduction.drop_front()),
+            .hasStaticDepth = llvm::all_of(loopSizesFor(reduction), llvm::IsaPred<Attribute>),
+            .elementBytes = elementBytes(element),
+            .panelWidth = panelsOf(packedOperand()).getWidth(),
+            .rowPanelWidth = rowPanels ? rowPanels.getWidth() : 1,
+            .rowsAreRuns = !contiguous || llvm::is_contained(reduction, *contiguous),
+            .packsInTask = packsInTask(),
+            .packsAlongSteps = packsInTask() && contiguousLoopOf(1) == reduction.front()};
   }
 
-  bool rowsAreRuns() {
-    std::optional<int64_t> contiguous =
-        contiguousLoop(generic, generic.getDpsInputOperand(0),
-                       [&](Value value) { return !scope.plan.placeOf(value); });
-    return !contiguous || llvm::is_contained(contraction.reductionLoops, *contiguous);
+  /// The first index of the outermost reduction loop in a pass, and their number.
+  std::pair<Index, Reg> stepsOf(Reg pass) {
+    Reg length = sizes[contraction.reductionLoops.front()];
+    if (!blocking.depthPerPass)
+      return {Index(), length};
+    return {Index::of(pass) * blocking.depthPerPass,
+            countInPart(length, pass, blocking.depthPerPass)};
+  }
+
+  void packOwnPanels(Reg columnBlock, Reg pass) {
+    int64_t loop = contraction.reductionLoops.front();
+    auto [firstStep, steps] = stepsOf(pass);
+    packBlock(b, ownPanels, countInPart(sizes[columnLoop], columnBlock, blockColumns()), steps,
+              contiguousLoopOf(1) == loop,
+              [&](const Index &column, const Index &step, int64_t lanes) {
+                loops[columnLoop] = column.plus(b, Index::of(columnBlock) * blockColumns());
+                loops[loop] = step.plus(b, firstStep);
+                return factor(1, lanes);
+              });
+  }
+
+  /// Panels that are packed across their steps come in pieces too short for the processor to see a
+  /// stream, so each tile fetches its share of the next pass.
+  void prefetchNextPass(Reg pass, Reg tile) {
+    int64_t loop = contraction.reductionLoops.front(), columns = blocking.tile.columns;
+    if (!blocking.depthPerPass || contiguousLoopOf(1) == loop)
+      return;
+    llvm::SaveAndRestore prefetching(scope.onlyPrefetches, true);
+    llvm::SaveAndRestore column(loops[columnLoop], loops[columnLoop].consecutive(columns));
+    int64_t share = llvm::divideCeil(blocking.depthPerPass, blocking.tilesPerTask);
+    Index first =
+        (Index::of(pass).plus(b, 1) * blocking.depthPerPass).plus(b, Index::of(tile) * share);
+    b.repeat(b.size(share), [&](Reg step) {
+      loops[loop] = first.plus(b, Index::of(step));
+      factor(1, columns);
+    });
+  }
+
+  /// One vector of the packed operand, at the current step of the current panel.
+  Reg packedVector(const Index &firstColumn, Reg pass, int64_t vector, int64_t lanes) {
+    loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
+    if (!ownPanels.memory)
+      return factor(1, lanes);
+    Index step =
+        loops[contraction.reductionLoops.front()].plus(b, Index::of(pass) * -blocking.depthPerPass);
+    Index offset = ownPanels.offsetOf(b, currentPanel, step).plus(b, vector * lanes);
+    return loadElements(b, ownPanels.memory, offset.consecutive(lanes), element, lanes,
+                        LoadKind::InOrder);
   }
 
   /// How many of `total` items part number `part` has.
@@ -185,6 +186,8 @@ private:
     }
     b.repeat(passCount, [&](Reg pass) {
       Reg isLastPass = b.CreateICmpEQ(b.add(pass, b.size(1)), passCount);
+      if (ownPanels.memory)
+        packOwnPanels(columnBlock, pass);
       b.repeat(tileCount, [&](Reg tile) {
         Index firstRow =
             (Index::of(rowBlock) * blocking.tilesPerTask).plus(b, Index::of(tile)) * rows;
@@ -200,9 +203,12 @@ private:
           std::vector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
           usedDepth = followsMask() ? findUsedDepth(rowPoints) : nullptr;
           b.repeat(panelCount, [&](Reg panel) {
-            Index column = Index::of(panel) * columns;
+            currentPanel = Index::of(panel);
+            Index column = currentPanel * columns;
             loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column);
             b.branch(isLastPass, [&] { prefetchEpilogue(rowPoints); });
+            if (ownPanels.memory)
+              prefetchNextPass(pass, tile);
             b.branch(isTileNeeded(rowPoints),
                      [&] { emitTile(rowPoints, pass, tileSums.plus(b, column), ahead); });
           });
@@ -358,8 +364,7 @@ private:
         prefetch(ahead);
       SmallVector<Reg> packed(vectors);
       auto load = [&](int64_t i) {
-        loops[columnLoop] = firstColumn.plus(b, i * lanes).consecutive(lanes);
-        return packed[i] = packed[i] ? packed[i] : factor(1, lanes);
+        return packed[i] = packed[i] ? packed[i] : packedVector(firstColumn, pass, i, lanes);
       };
       // A single row has no registers to spare, so it loads each vector at its use.
       for (int64_t i = 0; i < vectors && rowPoints.size() > 1; ++i)
@@ -417,7 +422,7 @@ private:
     Value packed = packedOperand();
     int64_t bytes =
         estimateProduct(kina::sizesOf(packed)) * elementBytes(getElementTypeOrSelf(packed));
-    return bytes >= b.target.l2Bytes && !scope.firstRow;
+    return bytes >= b.target.l2Bytes && !scope.firstRow && !packsInTask();
   }
   bool isOneTile() const { return estimate(rowLoops) <= blocking.tile.rows; }
   /// The processor streams for a single tile by itself.
@@ -425,12 +430,7 @@ private:
 
   /// Runs a pass over the only reduction loop as several distant parts, side by side.
   void forEachStepInParts(int64_t loop, Reg pass, function_ref<void()> body) {
-    Index first;
-    Reg length = sizes[loop];
-    if (blocking.depthPerPass) {
-      first = Index::of(pass) * blocking.depthPerPass;
-      length = countInPart(length, pass, blocking.depthPerPass);
-    }
+    auto [first, length] = stepsOf(pass);
     Index part = Index::of(b.divide(length, kMemoryStreams));
     b.repeat(part.value(b, 1), [&](Reg step) {
       for (int64_t i = 0; i < kMemoryStreams; ++i) {
@@ -544,6 +544,9 @@ private:
   Blocking blocking{};
   Reg rowCount = nullptr;
   Reg sums = nullptr;
+  /// Has no memory unless the task packs for itself.
+  PanelBlock ownPanels;
+  Index currentPanel;
   /// Null unless the current tile's steps end early.
   Reg usedDepth = nullptr;
 };

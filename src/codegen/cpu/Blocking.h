@@ -1,0 +1,41 @@
+// How a contraction is cut into tasks and passes, so that its operands stay in the caches.
+#pragma once
+
+#include "target/CpuTarget.h"
+
+namespace kina::cpu {
+
+/// Steps in one round of a tile's loop. With one, the loop's own overhead can cost a third.
+constexpr int64_t kUnroll = 4;
+/// What a dynamic size counts as when blocks are chosen.
+constexpr int64_t kTypicalSize = 512;
+
+struct Product {
+  int64_t batch, rows, columns;
+  /// The steps of the outermost reduction loop, and of all those inside it.
+  int64_t outerDepth, innerDepth;
+  bool hasStaticDepth;
+  int64_t elementBytes;
+  int64_t panelWidth;
+  /// One unless the rows are packed too.
+  int64_t rowPanelWidth;
+  /// Whether a row's steps are neighbours in memory.
+  bool rowsAreRuns;
+  /// Whether each task packs its own panels, and if so, whether from runs of steps.
+  bool packsInTask, packsAlongSteps;
+};
+
+struct Blocking {
+  RegisterTile tile;
+  int64_t panelsPerTask;
+  int64_t tilesPerTask;
+  /// Indices of the outermost reduction loop in one pass; 0 if one pass does them all.
+  int64_t depthPerPass;
+};
+
+Blocking chooseBlocking(const CpuTarget &target, const Product &product);
+
+/// For a stage of a row program, which takes `rows` at a time.
+Blocking blockingOfRows(RegisterTile tile, int64_t rows, int64_t columns);
+
+} // namespace kina::cpu
