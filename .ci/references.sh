@@ -27,3 +27,4 @@ named_ops=$references/generalize_named_ops.mlir
 "$kina" opt "$named_ops" -split-input-file -linalg-generalize-named-ops | FileCheck "$named_ops"
 echo "generalize_named_ops.mlir passes its CHECK lines"
 .venv/bin/python .ci/named_ops.py "$kina" "$named_ops"
+.venv/bin/python .ci/softmax_lowering.py "$kina" "$references"

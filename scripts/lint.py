@@ -23,7 +23,7 @@ INCLUDE_FOLDERS = [Path("src"), Path("runtime"), Path("runtime/include")]
 
 # What each folder may include besides itself. docs/architecture.md gives the reasons.
 CORE = {"support", "core"}
-PHASES = {"lang", "import", "autodiff", "interp", "target", "optimize", "plan", "codegen"}
+PHASES = {"lang", "import", "export", "autodiff", "interp", "target", "optimize", "plan", "codegen"}
 MAY_USE = {
     "runtime": set(),
     "python": set(),
@@ -31,6 +31,7 @@ MAY_USE = {
     "core": {"support"},
     "lang": CORE,
     "import": CORE,
+    "export": CORE | {"import"},
     "autodiff": CORE,
     "interp": CORE | {"runtime"},
     "target": {"support"},

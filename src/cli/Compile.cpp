@@ -22,6 +22,8 @@ static llvm::Expected<std::string> emitText(llvm::MemoryBufferRef source, const 
   if (!target)
     return target.takeError();
   Compilation compilation(source, withAllEntries(flags.options), flags.settings);
+  if (flags.emit == TextFormat::Tosa)
+    return compilation.emitTosa(flags.parametersPath);
   if (llvm::Error error = compilation.lowerToCore())
     return error;
   llvm::Expected<std::string> text = compilation.emitText(*flags.emit, *target);

@@ -79,14 +79,15 @@ Error setEmit(Flags &flags, StringRef name) {
   flags.emit = llvm::StringSwitch<std::optional<TextFormat>>(name)
                    .Case("core", TextFormat::Core)
                    .Case("optimized", TextFormat::Optimized)
+                   .Case("tosa", TextFormat::Tosa)
                    .Case("llvm", TextFormat::LlvmIr)
                    .Case("asm", TextFormat::Assembly)
                    .Default(std::nullopt);
   if (flags.emit)
     return Error::success();
-  if (name == "tosa" || name == "spirv")
+  if (name == "spirv")
     return unavailable("--emit=" + name);
-  return misuse("unknown format '" + name + "': use core, optimized, llvm or asm");
+  return misuse("unknown format '" + name + "': use core, optimized, tosa, llvm or asm");
 }
 
 constexpr int kMostThreads = 1024;
@@ -118,7 +119,7 @@ constexpr Flag kFlags[] = {
      [](Flags &f, StringRef v) { return set(f.outputPath, v); }},
     {"name", "NAME", kCompile, "how the header's C names begin; default: the library's file name",
      [](Flags &f, StringRef v) { return set(f.libraryName, v); }},
-    {"emit", "FORMAT", kCompile, "write text instead of a library: core, optimized, llvm or asm",
+    {"emit", "FORMAT", kCompile, "write text, not a library: core, optimized, tosa, llvm or asm",
      setEmit},
     {"target", "NAME", kBuilds, "cpu (default), or ref for the reference interpreter", setTarget},
     {"cpu", "NAME", kBuilds, "an LLVM processor name, such as x86-64-v3; default: this machine",

@@ -4,6 +4,8 @@
 #include "codegen/cpu/Codegen.h"
 #include "core/Entry.h"
 #include "driver/Entries.h"
+#include "export/tosa/Export.h"
+#include "export/tosa/Parameters.h"
 #include "import/Import.h"
 #include "interp/Interpreter.h"
 #include "lang/Compile.h"
@@ -12,6 +14,7 @@
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
+#include "mlir/Transforms/Passes.h"
 
 #include <chrono>
 
@@ -24,6 +27,7 @@ void registerAllDialects(DialectRegistry &registry) {
 
 void registerAllPasses() {
   registerImportPasses();
+  registerTosaExportPasses();
   registerAutodiffPasses();
   registerOptimizePasses();
   registerPlanPasses();
@@ -135,10 +139,33 @@ llvm::Expected<std::string> Compilation::emitText(TextFormat format, const CpuTa
   if (format == TextFormat::Optimized)
     if (llvm::Error error = optimize(target))
       return error;
+  return printModule();
+}
+
+std::string Compilation::printModule() {
   std::string text;
   llvm::raw_string_ostream out(text);
   module->print(out);
   return text.ends_with('\n') ? text : text + "\n";
+}
+
+llvm::Expected<std::string> Compilation::emitTosa(const std::string &parametersPath) {
+  llvm::MemoryBufferRef source = sourceFiles().front();
+  if (isKinaSource(source) || !options.gradients.empty())
+    return llvm::createStringError("--emit=tosa takes Torch or TOSA text, and no --grad");
+  module = parseMlir(source);
+  if (!module || failed(selectEntries(*module, options)))
+    return diagnostics.takeError();
+  for (func::FuncOp entry : entriesOf(*module))
+    if (!parametersPath.empty() && failed(embedParameters(entry, parametersPath)))
+      return diagnostics.takeError();
+  auto addPasses = [](OpPassManager &passes) {
+    passes.addPass(createSymbolDCEPass());
+    addTosaExportPasses(passes);
+  };
+  if (failed(runPasses(*module, addPasses)) || failed(verify(*module)))
+    return diagnostics.takeError();
+  return printModule();
 }
 
 llvm::Expected<std::vector<Tensor>> Compilation::interpret(ArrayRef<Tensor> arguments) {

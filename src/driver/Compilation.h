@@ -17,7 +17,7 @@ void registerAllDialects(DialectRegistry &registry);
 void registerAllPasses();
 
 enum class Purpose { Check, Compile };
-enum class TextFormat { Core, Optimized, LlvmIr, Assembly };
+enum class TextFormat { Core, Optimized, Tosa, LlvmIr, Assembly };
 
 /// One program on its way down. After an error, only `takeWarnings` may be called.
 class Compilation {
@@ -27,6 +27,10 @@ public:
 
   /// Reads the source and leaves core IR without derivative requests. The rest need this first.
   llvm::Error lowerToCore(Purpose purpose = Purpose::Compile);
+
+  /// Instead of all that, goes from Torch to TOSA. The arguments that a safetensors file holds
+  /// become constants; an empty path names none.
+  llvm::Expected<std::string> emitTosa(const std::string &parametersPath);
 
   ArrayRef<Signature> signatures() const { return entries; }
   /// An entry's type as the Kina language spells it; empty if the source is not Kina.
@@ -50,6 +54,7 @@ private:
   LogicalResult runPasses(ModuleOp root, function_ref<void(OpPassManager &)> addPasses);
   OwningOpRef<ModuleOp> parseMlir(llvm::MemoryBufferRef text);
   OwningOpRef<ModuleOp> importModule(StringRef path);
+  std::string printModule();
   LogicalResult prepareEntries();
   LogicalResult describeEntries();
   llvm::Error optimize(const CpuTarget &target);

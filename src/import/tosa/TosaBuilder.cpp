@@ -71,8 +71,7 @@ Value TosaBuilder::dropUnreached(Value input, TosaWindow &window) {
     int64_t size = shapeOf(input)[dim + 1], &high = window.pad[2 * dim + 1];
     if (ShapedType::isDynamic(size))
       continue;
-    int64_t reach = (window.kernel[dim] - 1) * window.dilation[dim] + 1;
-    int64_t unreached = (window.pad[2 * dim] + size + high - reach) % stride;
+    int64_t unreached = window.roomAlong(dim, size) % stride;
     if (unreached <= 0 || unreached >= size + high)
       continue;
     input = slice(input, dim + 1, 0, size - std::max<int64_t>(unreached - high, 0));

@@ -9,6 +9,16 @@ namespace kina {
 /// dimension.
 struct TosaWindow {
   SmallVector<int64_t> kernel, stride, dilation, pad;
+
+  /// From a window's first element to its last, both included.
+  int64_t reachAlong(size_t dim) const { return (kernel[dim] - 1) * dilation[dim] + 1; }
+  /// How far the window can move along an input of this size.
+  int64_t roomAlong(size_t dim, int64_t size) const {
+    return pad[2 * dim] + size + pad[2 * dim + 1] - reachAlong(dim);
+  }
+  int64_t countAlong(size_t dim, int64_t size) const {
+    return roomAlong(dim, size) / stride[dim] + 1;
+  }
 };
 
 /// Its methods take ranked tensors. A dynamic size is `ShapedType::kDynamic`, as in a type.

@@ -1,0 +1,1 @@
+kina_library(kina_export_tosa USES kina_import_torch kina_import_tosa)

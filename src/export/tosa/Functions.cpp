@@ -1,0 +1,105 @@
+// Functions of floats. Those that TOSA lacks are composed of those that it has, in f32.
+#include "export/tosa/TorchOp.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace kina::to_tosa {
+
+using std::numbers::ln2;
+using std::numbers::pi;
+
+static Node squareRoot(Node x) { return x.apply("rsqrt").apply("reciprocal"); }
+
+/// The reciprocal tells -0 from 0.
+static Node isNegative(Node x) { return (x < 0) | (x.apply("reciprocal") < 0); }
+
+static Node withSignOf(Node magnitude, Node x) {
+  return select(isNegative(x), -magnitude, magnitude);
+}
+
+/// The quotient undoes the rounding of `1 + x`.
+static Node logOnePlus(Node x) {
+  Node sum = x + 1, logarithm = sum.apply("log");
+  return select(sum == 1, x, select(x.apply("abs") < 0.5, logarithm * (x / (sum - 1)), logarithm));
+}
+
+static Node expMinusOne(Node x) { return (x * 0.5).apply("tanh") * (x.apply("exp") + 1); }
+
+/// In two factors, because `exp(x)` overflows before its half does.
+static Node hyperbolicCosine(Node x) {
+  Node magnitude = x.apply("abs"), root = (magnitude * 0.5).apply("exp");
+  return root * 0.5 * root + (-magnitude).apply("exp") * 0.5;
+}
+
+/// Beyond this, `x * x + 1` is `x * x` in f32.
+constexpr double kLarge = 0x1p13;
+
+static Node inverseHyperbolicSine(Node x) {
+  Node magnitude = x.apply("abs"), square = x * x;
+  Node small = logOnePlus(magnitude + square / (squareRoot(square + 1) + 1));
+  return withSignOf(select(magnitude > kLarge, magnitude.apply("log") + ln2, small), x);
+}
+
+static Node inverseHyperbolicCosine(Node x) {
+  Node excess = x - 1, small = logOnePlus(excess + squareRoot(excess) * squareRoot(x + 1));
+  return select(x > kLarge, x.apply("log") + ln2, small);
+}
+
+static Node inverseHyperbolicTangent(Node x) { return (logOnePlus(x) - logOnePlus(-x)) * 0.5; }
+
+/// For `t` in [0, 1]. The guess is within 0.005, and adding the tangent of its error cubes that.
+static Node smallArcTangent(Node t) {
+  Node guess = t / (t * t * 0.28 + 1), sine = guess.apply("sin"), cosine = guess.apply("cos");
+  return guess + (t * cosine - sine) / (cosine + t * sine);
+}
+
+static Node angle(Node y, Node x) {
+  Node across = x.apply("abs"), up = y.apply("abs");
+  Node low = across.apply("minimum", up), high = across.apply("maximum", up);
+  Node slope = select(high == 0, high, select(low == high, x.like(1), low / high));
+  Node acute = smallArcTangent(slope);
+  acute = select(up > across, pi / 2 - acute, acute);
+  return withSignOf(select(isNegative(x), pi - acute, acute), y);
+}
+
+/// The other leg of a right triangle whose hypotenuse is 1.
+static Node otherLeg(Node x) { return squareRoot((1 - x) * (x + 1)); }
+
+static Node roundToEven(Node x) {
+  Node below = x.apply("floor"), fraction = x - below, half = below * 0.5;
+  Node goesUp = (fraction > 0.5) | ((fraction == 0.5) & (half > half.apply("floor")));
+  return select(goesUp, x.apply("ceil"), below);
+}
+
+void addFunctionRules(Rules &rules) {
+  for (StringRef name :
+       {"ceil", "cos", "erf", "exp", "floor", "log", "rsqrt", "sigmoid", "sin", "tanh"})
+    rules[name] = {"f", [](TorchOp &op) { return op.yield(op.tensor(0).apply(op.name)); }};
+  auto composed = [&](StringRef name, Node (*function)(Node)) {
+    rules[name] = {"f", [=](TorchOp &op) { return op.yield(function(op.precise(0))); }};
+  };
+  composed("acos", [](Node x) { return angle(otherLeg(x), x); });
+  composed("acosh", inverseHyperbolicCosine);
+  composed("asin", [](Node x) { return angle(x, otherLeg(x)); });
+  composed("asinh", inverseHyperbolicSine);
+  composed("atan", [](Node x) { return angle(x, x.like(1)); });
+  composed("atanh", inverseHyperbolicTangent);
+  composed("cosh", hyperbolicCosine);
+  composed("erfc", [](Node x) { return 1 - x.apply("erf"); });
+  composed("expm1", expMinusOne);
+  composed("log10", [](Node x) { return x.apply("log") * std::numbers::log10e; });
+  composed("log1p", logOnePlus);
+  composed("log2", [](Node x) { return x.apply("log") * std::numbers::log2e; });
+  composed("round", roundToEven);
+  composed("sinh", [](Node x) { return x.apply("tanh") * hyperbolicCosine(x); });
+  composed("sqrt", squareRoot);
+  composed("tan", [](Node x) { return x.apply("sin") / x.apply("cos"); });
+  composed("trunc", truncate);
+  rules["atan2"] = {"ff", [](TorchOp &op) {
+                      Node y = op.precise(0);
+                      return op.yield(angle(y, op.precise(1)));
+                    }};
+}
+
+} // namespace kina::to_tosa

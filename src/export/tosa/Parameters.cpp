@@ -1,0 +1,91 @@
+#include "export/tosa/Parameters.h"
+
+#include "core/Entry.h"
+#include "import/torch/Dialect.h"
+#include "import/tosa/Dialect.h"
+#include "import/tosa/TosaBuilder.h"
+#include "support/TensorFiles.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace kina {
+
+static std::string nameOf(func::FuncOp function, BlockArgument argument) {
+  if (auto name = function.getArgAttrOfType<StringAttr>(argument.getArgNumber(), kNameAttr))
+    return name.str();
+  auto named = dyn_cast<NameLoc>(argument.getLoc());
+  return named ? named.getName().str() : "";
+}
+
+/// Null unless `value` fits `declared`. As for a call, the sign of an integer may differ.
+static DenseElementsAttr toAttribute(const Tensor &value, RankedTensorType declared) {
+  if (!declared || storageBits(value.element()) < 8 ||
+      failed(verifyCompatibleShape(declared.getShape(), llvm::to_vector(value.sizes()))))
+    return nullptr;
+  Type element = declared.getElementType();
+  if (elementTypeOf(element, /*isUnsigned=*/false) != value.element() &&
+      elementTypeOf(element, /*isUnsigned=*/true) != value.element())
+    return nullptr;
+  RankedTensorType type = declared.clone(value.sizes());
+  ArrayRef<char> bytes(value.data(), value.byteSize());
+  if (element.isInteger(1))
+    return DenseElementsAttr::get(type, ArrayRef<bool>(llvm::to_vector_of<bool>(bytes)));
+  return DenseElementsAttr::getFromRawBuffer(type, bytes);
+}
+
+static LogicalResult embed(func::FuncOp function, BlockArgument argument, StringRef name,
+                           const Tensor &value) {
+  auto torchType = dyn_cast<torch::TensorType>(argument.getType());
+  DenseElementsAttr values = toAttribute(
+      value, torchType ? torchType.builtin() : dyn_cast<RankedTensorType>(argument.getType()));
+  if (!values)
+    return emitError(function.getLoc())
+           << "the parameter '" << name << "' is " << spelling(value.type())
+           << ", but its argument is " << argument.getType();
+  TosaBuilder b(&function.front().front());
+  b.setLoc(function.getLoc());
+  if (!torchType) {
+    argument.replaceAllUsesWith(b.constant(values));
+    return success();
+  }
+  auto literalType = torch::TensorType::get(value.sizes(), torchType.dtype());
+  Value literal = torch::createOp(b, b.getLoc(), "vtensor.literal", {}, literalType,
+                                  b.getNamedAttr("value", values))
+                      ->getResult(0);
+  if (literalType != torchType)
+    literal =
+        torch::createOp(b, b.getLoc(), "tensor_static_info_cast", literal, torchType)->getResult(0);
+  argument.replaceAllUsesWith(literal);
+  return success();
+}
+
+LogicalResult embedParameters(func::FuncOp function, const std::string &path) {
+  auto report = [&](llvm::Error error) {
+    return emitError(function.getLoc()) << toString(std::move(error));
+  };
+  llvm::Expected<std::vector<std::string>> listed = listSafetensors(path);
+  if (!listed)
+    return report(listed.takeError());
+  llvm::StringSet<> available(llvm::from_range, *listed);
+  std::vector<std::string> names;
+  BitVector embedded(function.getNumArguments());
+  for (BlockArgument argument : function.getArguments()) {
+    std::string name = nameOf(function, argument);
+    if (name.empty() || !available.contains(name))
+      name = std::to_string(argument.getArgNumber());
+    if (!available.contains(name))
+      continue;
+    names.push_back(name);
+    embedded.set(argument.getArgNumber());
+  }
+  llvm::Expected<std::vector<Tensor>> values = readSafetensors(path, names);
+  if (!values)
+    return report(values.takeError());
+  function.getContext()->loadDialect<tosa::TosaDialect>();
+  for (auto [position, name, value] : llvm::zip_equal(embedded.set_bits(), names, *values))
+    if (failed(embed(function, function.getArgument(position), name, value)))
+      return failure();
+  return function.eraseArguments(embedded);
+}
+
+} // namespace kina
