@@ -60,7 +60,25 @@ def test_functions_of_floats(tmp_path):
         "abs neg relu sigmoid exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan asin acos atan "
         "sinh cosh tanh asinh acosh atanh erf floor ceil round trunc reciprocal sign"
     )
-    edges = [0, -0.0, 1, -1, 0.5, 1.5, -2.5, 1e-6, -1e-12, 1.001, 0.999, 30, -80, 1e30, INF, -INF, NAN]
+    edges = [
+        0,
+        -0.0,
+        1,
+        -1,
+        0.5,
+        1.5,
+        -2.5,
+        1e-6,
+        -1e-12,
+        1.001,
+        0.999,
+        30,
+        -80,
+        1e30,
+        INF,
+        -INF,
+        NAN,
+    ]
     x = torch.cat([torch.randn(40), torch.tensor(edges)])
 
     def cases(x):
@@ -99,7 +117,9 @@ def test_integer_arithmetic(tmp_path, dtype):
     def cases(x, y):
         return {
             "wrapping": x * x - y + x,
-            "division": torch.stack([x // y, x % y, torch.fmod(x, y), x.div(y, rounding_mode="trunc")]),
+            "division": torch.stack(
+                [x // y, x % y, torch.fmod(x, y), x.div(y, rounding_mode="trunc")]
+            ),
             "bits": torch.stack([x & y, x | y, x ^ y, ~x, x << (y & 7), x >> (y & 7)]),
             "comparisons": torch.stack([x < y, x == y]),
             "logic": ((x > 3) & (y > 3)) | ~(x < y) ^ (y > 9),
@@ -121,8 +141,12 @@ def test_integer_arithmetic(tmp_path, dtype):
 
 def test_casts(tmp_path):
     def cases(real, large, whole):
-        results = {f"f32 to {t}": real.to(t) for t in (torch.bool, torch.int8, torch.int32, torch.half)}
-        results |= {f"i64 to {t}": whole.to(t) for t in (torch.bool, torch.uint8, torch.int32, torch.float)}
+        results = {
+            f"f32 to {t}": real.to(t) for t in (torch.bool, torch.int8, torch.int32, torch.half)
+        }
+        results |= {
+            f"i64 to {t}": whole.to(t) for t in (torch.bool, torch.uint8, torch.int32, torch.float)
+        }
         results |= {f"i1 to {t}": (real > 0).to(t) for t in (torch.int64, torch.bfloat16)}
         return results | {"f32 to i64": large.long(), "f16 to bf16": real.half().bfloat16()}
 
@@ -195,7 +219,9 @@ def test_indexing(tmp_path):
         }
         for kind in ("prod", "amax", "amin"):
             for own in (False, True):
-                results[f"{kind} {own}"] = x.scatter_reduce(0, places, updates, kind, include_self=own)
+                results[f"{kind} {own}"] = x.scatter_reduce(
+                    0, places, updates, kind, include_self=own
+                )
         return results
 
     check(tmp_path, cases, torch.randn(5, 6), torch.tensor([-1, 0, 2]), torch.randint(0, 5, (3, 4)))
@@ -214,13 +240,24 @@ def test_products(tmp_path):
             "depthwise": F.conv2d(x, w.view(16, 1, 3, 2), stride=2, groups=4),
             "1-d": F.conv1d(line, w[..., 0], bias, stride=2, padding=1),
             "3-d": F.conv3d(volume, cube, bias, stride=(1, 2, 2), padding=1),
-            "transposed": F.conv_transpose2d(x, w, bias, stride=(2, 3), padding=1, output_padding=(1, 0)),
-            "transposed groups": F.conv_transpose2d(x, w, stride=2, dilation=2, padding=3, groups=2),
+            "transposed": F.conv_transpose2d(
+                x, w, bias, stride=(2, 3), padding=1, output_padding=(1, 0)
+            ),
+            "transposed groups": F.conv_transpose2d(
+                x, w, stride=2, dilation=2, padding=3, groups=2
+            ),
             "transposed 1-d": F.conv_transpose1d(line, w[..., 0], stride=3),
             "transposed 3-d": F.conv_transpose3d(volume, cube, stride=2),
         }
 
-    check(tmp_path, cases, torch.randn(2, 4, 9, 8), torch.randn(4, 4, 3, 2), torch.randn(4), profile=BASE)
+    check(
+        tmp_path,
+        cases,
+        torch.randn(2, 4, 9, 8),
+        torch.randn(4, 4, 3, 2),
+        torch.randn(4),
+        profile=BASE,
+    )
 
 
 def test_pools(tmp_path):
@@ -267,14 +304,18 @@ def normalized(channels_in, channels_out, size, stride):
     norm = nn.BatchNorm2d(channels_out)
     for statistic in (norm.running_mean, norm.running_var, norm.weight.data, norm.bias.data):
         statistic.uniform_(0.5, 1.5)
-    return nn.Sequential(nn.Conv2d(channels_in, channels_out, size, stride, size // 2, bias=False), norm)
+    return nn.Sequential(
+        nn.Conv2d(channels_in, channels_out, size, stride, size // 2, bias=False), norm
+    )
 
 
 class Residual(nn.Module):
     def __init__(self, width, stride):
         super().__init__()
         wider = width * stride
-        self.main = nn.Sequential(normalized(width, wider, 3, stride), nn.ReLU(), normalized(wider, wider, 3, 1))
+        self.main = nn.Sequential(
+            normalized(width, wider, 3, stride), nn.ReLU(), normalized(wider, wider, 3, 1)
+        )
         self.shortcut = normalized(width, wider, 1, stride) if stride > 1 else nn.Identity()
 
     def forward(self, x):
@@ -308,6 +349,19 @@ class Transformer(nn.Module):
 def test_transformer(tmp_path):
     mask = torch.tensor([[1] * 5 + [0] * 2, [0] * 7])
     check(tmp_path, Transformer().eval(), torch.randint(0, 50, (2, 7)), mask, target="cpu")
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4, bidirectional=True)
+
+    def forward(self, x):
+        return self.lstm(x)[0]
+
+
+def test_a_recurrent_layer_is_unrolled(tmp_path):
+    assert "while_loop" not in check(tmp_path, Recurrent(), torch.randn(5, 2, 3), profile=BASE)
 
 
 def test_a_parameter_of_another_type_is_refused(tmp_path):

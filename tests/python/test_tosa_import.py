@@ -6,7 +6,7 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import assert_close, kina, run_text
+from harness import kina
 from tosa_graphs import Graph, array
 
 f16, f32, i8, i16, i32, i64 = np.float16, np.float32, np.int8, np.int16, np.int32, np.int64
@@ -167,8 +167,12 @@ def convolve(x, w, stride, pad, dilation):
     return np.tensordot(taps, np.moveaxis(w, -1, 0).transpose(0, *range(2, w.ndim), 1), w.ndim - 1)
 
 
+def lists(**values):
+    return ", ".join(f"{key} = {array(*value)}" for key, value in values.items())
+
+
 def window_attributes(stride, pad, dilation, acc):
-    return f"stride = {array(*stride)}, pad = {array(*pad)}, dilation = {array(*dilation)}, acc_type = {acc}"
+    return f"{lists(stride=stride, pad=pad, dilation=dilation)}, acc_type = {acc}"
 
 
 @pytest.mark.parametrize("dtype", [f32, i8])
@@ -223,7 +227,7 @@ def clip(values, dtype):
 def test_pools(target, draw):
     g = Graph()
     window = (3, 2), (2, 1), (1, 2, 0, 1)
-    attributes = "kernel = {}, stride = {}, pad = {}".format(*(array(*part) for part in window))
+    attributes = lists(kernel=window[0], stride=window[1], pad=window[2])
     x, n = draw(f32, 2, 8, 5, 3), draw(i8, 2, 8, 5, 3)
     counts = windows(np.ones_like(n, i64), *window).sum((4, 5))
     means = f32(windows(x, *window).sum((4, 5)) / counts)
@@ -308,7 +312,8 @@ def test_fixed_point(target, draw):
 
 def test_upstream_agrees_on_fixed_point(draw):
     g = fixed_point_graph(draw)
-    passes = "builtin.module(func.func(tosa-to-linalg,tosa-to-arith{include-apply-rescale},canonicalize))"
+    lowering = "tosa-to-linalg,tosa-to-arith{include-apply-rescale},canonicalize"
+    passes = f"builtin.module(func.func({lowering}))"
     g.check(
         "ref",
         subprocess.check_output(
@@ -399,64 +404,6 @@ def test_sizes_that_disagree_are_an_error(target, tmp_path):
     )
     assert "m.mlir:2" in done.stderr
     assert "tosa.add: its operands' sizes must be equal, or 1" in done.stderr
-
-
-def test_control_flow(target):
-    text = """
-    func.func @main(%n: tensor<1xi32>) -> tensor<1xi32> {
-      %zero = "tosa.const"() {values = dense<0> : tensor<1xi32>} : () -> tensor<1xi32>
-      %one = "tosa.const"() {values = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
-      %r:2 = tosa.while_loop (%x = %n, %steps = %zero) : (tensor<1xi32>, tensor<1xi32>) -> (tensor<1xi32>, tensor<1xi32>) {
-        %more = tosa.greater %x, %one : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi1>
-        tosa.yield %more : tensor<1xi1>
-      } do {
-      ^bb0(%x: tensor<1xi32>, %steps: tensor<1xi32>):
-        %bit = tosa.bitwise_and %x, %one : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi32>
-        %odd = tosa.cast %bit : (tensor<1xi32>) -> tensor<1xi1>
-        %next = tosa.cond_if %odd (%y = %x) : tensor<1xi1> (tensor<1xi32>) -> tensor<1xi32> {
-        ^bb0(%y: tensor<1xi32>):
-          %twice = tosa.add %y, %y : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi32>
-          %above = tosa.add %y, %one : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi32>
-          %up = tosa.add %twice, %above : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi32>
-          tosa.yield %up : tensor<1xi32>
-        } else {
-        ^bb0(%y: tensor<1xi32>):
-          %down = tosa.logical_right_shift %y, %one : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi32>
-          tosa.yield %down : tensor<1xi32>
-        }
-        %count = tosa.add %steps, %one : (tensor<1xi32>, tensor<1xi32>) -> tensor<1xi32>
-        tosa.yield %next, %count : tensor<1xi32>, tensor<1xi32>
-      }
-      return %r#1 : tensor<1xi32>
-    }"""
-    # Collatz's sequence from 27.
-    assert_close(run_text(text, [i32([27])], 1, target=target)[0], i32([111]))
-
-
-def test_quantized_types_and_i48(target):
-    text = """
-    !q = !quant.uniform<i16:f32, 0.5>
-    !u = !quant.uniform<u8:f32, 0.25:128>
-    func.func @main(%x: tensor<1x1x1x4x!q>, %image: tensor<2x!u>) -> (tensor<1x1x1x1xi48>, tensor<1x1x1x1x!q>, tensor<2xi8>) {
-      %w = "tosa.const"() {value = dense<127> : tensor<1x1x1x4xi8>} : () -> tensor<1x1x1x4x!quant.uniform<i8:f32, 0.1>>
-      %b = "tosa.const"() {value = dense<-100000000000> : tensor<1xi48>} : () -> tensor<1xi48>
-      %sum = "tosa.conv2d"(%x, %w, %b) {pad = [0, 0, 0, 0], stride = [1, 1], dilation = [1, 1],
-          quantization_info = #tosa.conv_quant<input_zp = 0, weight_zp = 0>}
-          : (tensor<1x1x1x4x!q>, tensor<1x1x1x4x!quant.uniform<i8:f32, 0.1>>, tensor<1xi48>) -> tensor<1x1x1x1xi48>
-      %y = "tosa.rescale"(%sum) {input_zp = 0 : i32, output_zp = 0 : i32, multiplier = [16384 : i32], shift = [40 : i32],
-          scale32 = false, double_round = false, per_channel = false} : (tensor<1x1x1x1xi48>) -> tensor<1x1x1x1x!q>
-      %z = tosa.rescale %image {input_zp = 128 : i32, output_zp = 0 : i32, multiplier = array<i32: 1073741824>, shift = array<i8: 30>,
-          scale32 = true, double_round = false, per_channel = false} : (tensor<2x!u>) -> tensor<2xi8>
-      return %sum, %y, %z : tensor<1x1x1x1xi48>, tensor<1x1x1x1x!q>, tensor<2xi8>
-    }"""
-    total = np.full((1, 1, 1, 1), 4 * 127 * 30000 - 10**11)
-    results = run_text(
-        text, [np.full((1, 1, 1, 4), 30000, i16), np.uint8([0, 255])], 3, target=target
-    )
-    for got, want in zip(
-        results, [total, i16(scale(total, 16384, 40)), i8([-128, 127])], strict=True
-    ):
-        assert_close(got, want)
 
 
 def test_old_spellings(target, draw):

@@ -51,4 +51,9 @@ Value fromBuiltin(OpBuilder &b, Value tensor, Type type) {
       ->getResult(0);
 }
 
+Value createInteger(ImplicitLocOpBuilder &b, int64_t value, Type type) {
+  NamedAttribute attribute("value", b.getI64IntegerAttr(value));
+  return torch::createOp(b, b.getLoc(), "constant.int", {}, type, attribute)->getResult(0);
+}
+
 } // namespace kina::to_tosa

@@ -17,4 +17,7 @@ Value castSource(Value value);
 Value toBuiltin(OpBuilder &b, Value value);
 Value fromBuiltin(OpBuilder &b, Value tensor, Type type);
 
+/// A `torch.constant.int`.
+Value createInteger(ImplicitLocOpBuilder &b, int64_t value, Type type);
+
 } // namespace kina::to_tosa

@@ -101,6 +101,39 @@ static LogicalResult convertLoop(TorchOp &op, Values inits) {
   return op.yield(nodesOf(b, loop->getResults().drop_front(2)));
 }
 
+/// Whether the loop takes a known, small number of steps, as that of a recurrent layer does.
+static bool isUnrollable(Operation *loop) {
+  constexpr int64_t kMostSteps = 1024;
+  Block &body = loop->getRegion(0).front();
+  unsigned count = loop->getNumResults();
+  std::optional<int64_t> limit = torch::constantInt(loop->getOperand(0));
+  return loop->getNumOperands() == count + 2 && body.getNumArguments() == count + 1 &&
+         body.back().getNumOperands() == count + 1 && limit && *limit <= kMostSteps &&
+         torch::constantBool(loop->getOperand(1)) == true &&
+         torch::constantBool(body.back().getOperand(0)) == true;
+}
+
+static LogicalResult unroll(TorchOp &op) {
+  Block &body = op.source->getRegion(0).front();
+  Values carried(op.source->getOperands().drop_front(2));
+  for (int64_t step = 0; step < op.integer(0); ++step) {
+    OpBuilder::InsertionGuard guard(op.b);
+    Block *copy = op.b.createBlock(&op.source->getRegion(0), op.source->getRegion(0).end());
+    IRMapping mapping;
+    mapping.map(body.getArgument(0), createInteger(op.b, step, body.getArgument(0).getType()));
+    mapping.map(body.getArguments().drop_front(), carried);
+    for (Operation &original : body)
+      op.b.clone(original, mapping);
+    KINA_TRY(convertBlock(*copy));
+    carried = copy->back().getOperands().drop_front();
+    copy->back().erase();
+    op.source->getBlock()->getOperations().splice(op.source->getIterator(), copy->getOperations());
+    copy->erase();
+  }
+  op.source->replaceAllUsesWith(carried);
+  return success();
+}
+
 LogicalResult convertControlFlow(TorchOp &op) {
   bool isLoop = op.name == "prim.Loop";
   auto isWhole = [](Region &region) {
@@ -109,6 +142,8 @@ LogicalResult convertControlFlow(TorchOp &op) {
   if (op.source->getNumRegions() != (isLoop ? 1 : 2) || op.source->getNumOperands() <= isLoop ||
       !llvm::all_of(op.source->getRegions(), isWhole))
     return op.refuse("it needs a condition, and bodies of one block");
+  if (isLoop && isUnrollable(op.source))
+    return unroll(op);
   FailureOr<Values> operands = convertAll(op, op.source->getOperands().drop_front(isLoop));
   KINA_TRY(operands);
   return isLoop ? convertLoop(op, *operands) : convertIf(op, operands->front());

@@ -1,11 +1,10 @@
 // A static tensor in the TOSA graph being built, with the ops that conversions compose.
 #pragma once
 
+#include "import/common/Dims.h"
 #include "import/tosa/TosaBuilder.h"
 
 namespace kina::to_tosa {
-
-using Dims = SmallVector<int64_t>;
 
 /// Work on constants is folded, so weights reach their ops as constants. A transpose moves down
 /// past every op that can ignore it, so the ones around neighbouring convolutions cancel.

@@ -4,11 +4,8 @@
 namespace kina::to_tosa {
 
 static Node dropDims(Node x, ArrayRef<int64_t> dims, bool keepsThem) {
-  Dims sizes;
-  for (auto [dim, size] : llvm::enumerate(x.shape()))
-    if (keepsThem || !llvm::is_contained(dims, int64_t(dim)))
-      sizes.push_back(size);
-  return x.reshape(sizes);
+  auto sizeAt = [&](int64_t dim) { return x.size(dim); };
+  return keepsThem ? x : x.reshape(llvm::map_to_vector(otherDims(dims, x.rank()), sizeAt));
 }
 
 static LogicalResult convertReduction(TorchOp &op) {

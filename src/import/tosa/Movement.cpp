@@ -130,8 +130,8 @@ static LogicalResult lowerTile(TosaOp &op) {
 
 static LogicalResult lowerTranspose(TosaOp &op) {
   Dims order(op.source->getAttrOfType<DenseI32ArrayAttr>("perms").asArrayRef());
-  Dims dims = llvm::to_vector(llvm::seq(rankOf(op.operand(0))));
-  if (!std::ranges::is_permutation(order, dims))
+  int64_t rank = rankOf(op.operand(0));
+  if (std::ssize(order) != rank || !areDistinctDims(order, rank))
     return op.fail("needs a permutation of its input's dimensions");
   return op.yield(op.b.transpose(op.operand(0), order));
 }
@@ -143,7 +143,7 @@ static FailureOr<Values> batchedIndices(TosaOp &op) {
   Sizes sizes = op.table.sizes(positions);
   KINA_TRY(
       op.table.requireEqual(op.table.size(op.operand(0), 0), sizes[0], "the batches must agree"));
-  return Values{b.generate(sizes, [](ValueRange at) { return at[0]; }), positions};
+  return Values{iota(b, sizes, 0, b.getIndexType()), positions};
 }
 
 /// The sizes of the rows that those indices name.
@@ -173,12 +173,8 @@ static LogicalResult lowerScatter(TosaOp &op) {
   KINA_TRY(op.table.conform(updates, indexedSizes(op), "there must be a row for each index"));
   auto scatter =
       ScatterOp::create(b, target.getType(), target, *indices, updates, ArrayRef<int64_t>{0, 1});
-  {
-    OpBuilder::InsertionGuard guard(b);
-    Block *body =
-        b.createBlock(&scatter.getBody(), {}, {element, element}, {b.getLoc(), b.getLoc()});
-    YieldOp::create(b, body->getArgument(1));
-  }
+  auto replace = [](ValueRange x) { return Values{x[1]}; };
+  scatter.getBody().push_back(buildScalarBody(b, {element, element}, replace).release());
   return op.yield(op.table.record(scatter.getResult(0), op.table.sizes(target)));
 }
 

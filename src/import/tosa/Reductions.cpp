@@ -6,8 +6,6 @@
 
 namespace kina::from_tosa {
 
-using arith::CmpFPredicate;
-
 Value Extremum::start(Builder &b, Type type) const {
   if (isa<FloatType>(type))
     return b.scalar(type, ignoresNan ? NAN : isMax ? -INFINITY : INFINITY);
@@ -16,11 +14,9 @@ Value Extremum::start(Builder &b, Type type) const {
 }
 
 Value Extremum::combine(Builder &b, Value left, Value right) const {
-  if (!isa<FloatType>(left.getType()))
-    return isMax ? b.make<arith::MaxSIOp>(left, right) : b.make<arith::MinSIOp>(left, right);
-  if (ignoresNan)
+  if (ignoresNan && isa<FloatType>(left.getType()))
     return isMax ? b.make<arith::MaxNumFOp>(left, right) : b.make<arith::MinNumFOp>(left, right);
-  return isMax ? b.make<arith::MaximumFOp>(left, right) : b.make<arith::MinimumFOp>(left, right);
+  return (isMax ? maximum : minimum)(b, {left, right}, Sign::Signed);
 }
 
 /// The first operand, with narrow floats as f32. Not all of them have an infinity to start from.
@@ -51,8 +47,7 @@ static LogicalResult lowerReduction(TosaOp &op) {
   // A broadcast fuses where a reshape of dynamic sizes may not.
   Sizes sizes = op.table.sizes(input);
   sizes[*axis] = b.getIndexAttr(1);
-  Dims kept = llvm::to_vector(llvm::seq(rankOf(input)));
-  kept.erase(kept.begin() + *axis);
+  Dims kept = otherDims(*axis, rankOf(input));
   return op.yield(b.broadcast(convertElements(b, result, op.element(0)), sizes, kept));
 }
 
@@ -69,22 +64,15 @@ static LogicalResult lowerArgmax(TosaOp &op) {
   Extremum first{/*isMax=*/false};
   Value none = first.start(b, type);
   AffineMap all = b.getMultiDimIdentityMap(rankOf(input));
-  Value candidates = b.map(
-      op.table.sizes(input), {input, highest}, {all, all.dropResult(*axis)}, [&](ValueRange x) {
-        auto compare = [&](CmpFPredicate predicate, Value left, Value right) {
-          return b.make<arith::CmpFOp>(predicate, left, right);
-        };
-        Value wins;
-        if (isa<FloatType>(x[0].getType())) {
-          Value isNan = compare(CmpFPredicate::UNO, x[0], x[0]);
-          Value areBothNan = b.multiply(isNan, compare(CmpFPredicate::UNO, x[1], x[1]));
-          wins = b.add(areBothNan, compare(CmpFPredicate::OEQ, x[0], x[1]));
-        } else {
-          wins = b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, x[0], x[1]);
-        }
-        Value index = convert(b, linalg::IndexOp::create(b, *axis), type);
-        return Values{b.make<arith::SelectOp>(wins, index, none)};
-      })[0];
+  auto candidate = [&](ValueRange x) {
+    auto isNan = [&](Value value) { return compareScalars(b, "NE", value, value, Sign::Signed); };
+    Value areBothNan = b.multiply(isNan(x[0]), isNan(x[1]));
+    Value wins = b.add(areBothNan, compareScalars(b, "EQ", x[0], x[1], Sign::Signed));
+    Value index = convert(b, linalg::IndexOp::create(b, *axis), type);
+    return Values{b.make<arith::SelectOp>(wins, index, none)};
+  };
+  Value candidates =
+      b.map(op.table.sizes(input), {input, highest}, {all, all.dropResult(*axis)}, candidate)[0];
   return op.yield(reduceToExtremum(b, candidates, *axis, first));
 }
 

@@ -1,11 +1,11 @@
 // What every lowering of a TOSA op works with.
 #pragma once
 
+#include "import/common/Dims.h"
 #include "import/common/Importer.h"
+#include "import/common/Scalars.h"
 
 namespace kina::from_tosa {
-
-using Dims = SmallVector<int64_t>;
 
 /// One op on its way to core IR. Upstream has checked its operand count and ranks, and the kinds of
 /// its attributes. It checks sizes and element types only in part, so lowerings rely on neither.

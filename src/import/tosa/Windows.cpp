@@ -93,11 +93,8 @@ static LogicalResult lowerConvolution(TosaOp &op) {
   bool isDepthwise = op.name == "depthwise_conv2d";
   int64_t in = rankOf(*input) - 2;
   Value kernel = *weights;
-  if (!isDepthwise) {
-    Dims order = llvm::to_vector(llvm::seq<int64_t>(1, in + 2));
-    order.push_back(0);
-    kernel = b.transpose(kernel, order);
-  }
+  if (!isDepthwise)
+    kernel = b.transpose(kernel, concatenate(otherDims(Dims{0}, in + 2), Dims{0}));
   if (op.name == "transpose_conv2d")
     kernel = b.reverse(kernel, {0, 1});
   KINA_TRY(op.table.requireEqual(op.table.size(*input, in + 1), op.table.size(kernel, in),
@@ -136,12 +133,8 @@ static FailureOr<Value> pool(TosaOp &op, Value input, const Window &window, Valu
   auto reduction = ReduceWindowOp::create(
       b, Type(tensorType(*sizes, element)), input, b.toTensor(start), onImage(window.kernel, 1),
       onImage(window.strides, 1), onImage(window.low, 0), onImage(window.high, 0), ones, ones);
-  {
-    OpBuilder::InsertionGuard guard(b);
-    Block *body =
-        b.createBlock(&reduction.getBody(), {}, {element, element}, {b.getLoc(), b.getLoc()});
-    YieldOp::create(b, combine(body->getArgument(0), body->getArgument(1)));
-  }
+  auto body = [&](ValueRange x) { return Values{combine(x[0], x[1])}; };
+  reduction.getBody().push_back(buildScalarBody(b, {element, element}, body).release());
   return op.table.record(reduction.getResult(0), *sizes);
 }
 
@@ -152,10 +145,10 @@ static LogicalResult lowerMaxPool(TosaOp &op) {
   FailureOr<Window> window = readWindow(op, op.integers("kernel"));
   KINA_TRY(window);
   Type element = accumulatorType(op.element(0));
-  Extremum maximum{/*isMax=*/true, op.ignoresNan()};
+  Extremum largest{/*isMax=*/true, op.ignoresNan()};
   Value input = convertElements(b, op.operand(0), element);
-  FailureOr<Value> result = pool(op, input, *window, maximum.start(b, element),
-                                 [&](Value x, Value y) { return maximum.combine(b, x, y); });
+  FailureOr<Value> result = pool(op, input, *window, largest.start(b, element),
+                                 [&](Value x, Value y) { return largest.combine(b, x, y); });
   KINA_TRY(result);
   return op.yield(convertElements(b, *result, op.element(0)));
 }
