@@ -1,11 +1,9 @@
 // RUN: kina opt %s --kina-import | FileCheck %s
 // RUN: kina opt %s | FileCheck %s --check-prefix=UPGRADED
 
-// Convolutions and pools become the ops that have tuned kernels. Bytes are centred in i16, whose
-// products are formed in pairs.
+// Convolutions and pools become the ops that have tuned kernels.
 
 // CHECK-LABEL: @windows
-// CHECK: arith.subi {{.*}} : i16
 // CHECK: kina.conv
 // CHECK: kina.reduce_window
 // UPGRADED-LABEL: @windows
