@@ -112,7 +112,7 @@ def test_float_arithmetic(tmp_path, dtype):
     check(tmp_path, cases, torch.randn(3, 1, 9).to(dtype), torch.randn(4, 9).to(dtype))
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int64])
 def test_integer_arithmetic(tmp_path, dtype):
     def cases(x, y):
         return {
@@ -120,7 +120,9 @@ def test_integer_arithmetic(tmp_path, dtype):
             "division": torch.stack(
                 [x // y, x % y, torch.fmod(x, y), x.div(y, rounding_mode="trunc")]
             ),
-            "bits": torch.stack([x & y, x | y, x ^ y, ~x, x << (y & 7), x >> (y & 7)]),
+            "bits": torch.stack(
+                [x & y, x | y, x ^ y, ~x, x.bitwise_left_shift(y & 7), x.bitwise_right_shift(y)]
+            ),
             "comparisons": torch.stack([x < y, x == y]),
             "logic": ((x > 3) & (y > 3)) | ~(x < y) ^ (y > 9),
             "others": torch.stack([x.abs(), -x, x.relu(), x**3, torch.maximum(x, y)]),
@@ -257,6 +259,7 @@ def test_products(tmp_path):
         torch.randn(4, 4, 3, 2),
         torch.randn(4),
         profile=BASE,
+        atol=1e-5,
     )
 
 

@@ -130,20 +130,6 @@ static LogicalResult applyRule(const Rule &rule, TorchOp &op) {
   return success();
 }
 
-/// An unrolled loop leaves sums and products of its counter.
-static bool foldInteger(TorchOp &op) {
-  if (op.source->getNumOperands() != 2 || op.source->getNumResults() != 1 ||
-      !llvm::is_contained({"add.int", "sub.int", "mul.int"}, op.name) ||
-      !llvm::all_of(op.source->getOperands(),
-                    [&](Value value) { return isConstantOfKind(op.source, value, 'i'); }))
-    return false;
-  int64_t x = op.integer(0), y = op.integer(1);
-  int64_t folded = op.name == "add.int" ? x + y : op.name == "sub.int" ? x - y : x * y;
-  Value result = op.source->getResult(0);
-  result.replaceAllUsesWith(createInteger(op.b, folded, result.getType()));
-  return true;
-}
-
 LogicalResult convertBlock(Block &block) {
   for (Operation &source : llvm::make_early_inc_range(block)) {
     // Only `cat` can use a tensor without elements, and it does so by leaving it out.
@@ -154,7 +140,7 @@ LogicalResult convertBlock(Block &block) {
       KINA_TRY(convertControlFlow(op));
     else if (auto rule = allRules().find(op.name); rule != allRules().end())
       KINA_TRY(applyRule(rule->second, op));
-    else if (!foldInteger(op))
+    else
       continue;
     source.erase();
   }

@@ -1,4 +1,5 @@
 // Arithmetic, comparisons and casts.
+#include "export/tosa/Boundary.h"
 #include "export/tosa/TorchOp.h"
 
 #include <cmath>
@@ -111,6 +112,17 @@ static LogicalResult convertCast(TorchOp &op) {
                                                                                : x);
 }
 
+/// A known integer becomes Torch's constant again, for the ops that need one.
+static LogicalResult convertItem(TorchOp &op) {
+  Node x = op.tensor(0).reshape({});
+  Value result = op.source->getResult(0);
+  if (!x.element().isInteger(64) || !x.number())
+    return op.yield(x);
+  result.replaceAllUsesWith(
+      createInteger(op.b, x.constant().getSplatValue<int64_t>(), result.getType()));
+  return success();
+}
+
 static LogicalResult convertTruth(TorchOp &op) {
   return op.yield(op.tensor(0).reshape({}).to(op.b.getI1Type()));
 }
@@ -149,7 +161,7 @@ void addElementwiseRules(Rules &rules) {
       {"detach", {"t", convertCast}},
       {"tensor_static_info_cast", {"t", convertCast}},
       {"Bool.Tensor", {"t", convertTruth}},
-      {"item", {"t", [](TorchOp &op) { return op.yield(op.tensor(0).reshape({})); }}},
+      {"item", {"t", convertItem}},
   });
 }
 

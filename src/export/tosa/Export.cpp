@@ -94,6 +94,19 @@ struct ConvertFunctionTypes : PassWrapper<ConvertFunctionTypes, OperationPass<Mo
   }
 };
 
+/// Canonicalization merges concatenations with no regard for TOSA's limit.
+void splitLongConcat(Operation *op) {
+  if (op->getName().getStringRef() != "tosa.concat" || op->getNumOperands() <= kMostParts ||
+      !cast<ShapedType>(op->getResult(0).getType()).hasStaticShape() ||
+      !llvm::all_of(op->getOperandTypes(),
+                    [](Type type) { return cast<ShapedType>(type).hasStaticShape(); }))
+    return;
+  TosaBuilder b(op);
+  auto parts = llvm::map_to_vector(op->getOperands(), [&](Value part) { return Node(b, part); });
+  op->getResult(0).replaceAllUsesWith(
+      concat(parts, op->getAttrOfType<IntegerAttr>("axis").getInt()).value);
+}
+
 struct Finalize : PassWrapper<Finalize, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Finalize)
 
@@ -111,6 +124,8 @@ struct Finalize : PassWrapper<Finalize, OperationPass<func::FuncOp>> {
           source && source.getType() == op->getResult(0).getType())
         op->getResult(0).replaceAllUsesWith(source);
     });
+    eraseUnusedOps(getOperation());
+    getOperation().walk(splitLongConcat);
     isolateRegions(getOperation());
     eraseUnusedOps(getOperation());
   }

@@ -31,8 +31,20 @@ DenseElementsAttr foldTranspose(DenseElementsAttr input, ArrayRef<int64_t> permu
   return DenseElementsAttr::getFromRawBuffer(from.clone(sizes), bytes);
 }
 
+static DenseElementsAttr foldIntegers(StringRef name, DenseElementsAttr left,
+                                      DenseElementsAttr right, RankedTensorType type) {
+  if (!left || !right || !left.isSplat() || !right.isSplat() ||
+      left.getElementType() != right.getElementType() ||
+      !llvm::is_contained({"add", "sub", "mul"}, name))
+    return nullptr;
+  APInt x = left.getSplatValue<APInt>(), y = right.getSplatValue<APInt>();
+  return DenseElementsAttr::get(type, name == "add" ? x + y : name == "sub" ? x - y : x * y);
+}
+
 DenseElementsAttr foldArithmetic(StringRef name, ArrayRef<DenseElementsAttr> operands,
                                  RankedTensorType type) {
+  if (type.getElementType().isInteger())
+    return foldIntegers(name, operands.front(), operands.back(), type);
   auto compute = llvm::StringSwitch<float (*)(float, float)>(name)
                      .Case("add", [](float x, float y) { return x + y; })
                      .Case("sub", [](float x, float y) { return x - y; })

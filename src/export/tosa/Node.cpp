@@ -259,16 +259,32 @@ Node Node::slice(int64_t dim, int64_t start, int64_t length, int64_t step) const
   });
 }
 
+/// Upstream's validation takes the padding of a higher rank for a shape that is too long.
+constexpr int64_t kHighestPaddedRank = 3;
+
+static Node extend(Node x, int64_t dim, int64_t low, int64_t high, Node filler) {
+  if (low + high == 0)
+    return x;
+  if (x.rank() <= kHighestPaddedRank) {
+    Dims amounts(2 * x.rank(), 0);
+    amounts[2 * dim] = low;
+    amounts[2 * dim + 1] = high;
+    return x.op("pad", withSize(x.shape(), dim, low + x.size(dim) + high), x.element(),
+                {x.b->shape(amounts), filler.reshape(1).value});
+  }
+  SmallVector<Node> parts{x};
+  if (low > 0)
+    parts.insert(parts.begin(), filler.broadcast(withSize(x.shape(), dim, low)));
+  if (high > 0)
+    parts.push_back(filler.broadcast(withSize(x.shape(), dim, high)));
+  return concat(parts, dim);
+}
+
 Node Node::pad(int64_t dim, int64_t low, int64_t high, Node filler) const {
   return along(*this, dim, [&](Node x, int64_t axis) {
-    int64_t length = x.size(axis) + low + high;
-    Dims amounts(2 * rank(), 0);
-    int64_t before = amounts[2 * axis] = std::max<int64_t>(low, 0);
-    int64_t after = amounts[2 * axis + 1] = std::max<int64_t>(high, 0);
-    if (before + after > 0)
-      x = x.op("pad", withSize(x.shape(), axis, x.size(axis) + before + after), element(),
-               {b->shape(amounts), filler.reshape(1).value});
-    return x.slice(axis, before - low, length);
+    int64_t before = std::max<int64_t>(low, 0), length = x.size(axis) + low + high;
+    return extend(x, axis, before, std::max<int64_t>(high, 0), filler)
+        .slice(axis, before - low, length);
   });
 }
 
@@ -288,8 +304,6 @@ Node Node::reduce(StringRef kind, int64_t dim) const {
 }
 
 Node concat(ArrayRef<Node> parts, int64_t dim) {
-  // The most operands that TOSA's level 8K lets one op have.
-  constexpr size_t kMostParts = 64;
   Node first = parts[0];
   if (parts.size() == 1)
     return first;

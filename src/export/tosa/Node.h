@@ -64,6 +64,8 @@ private:
 Node splat(TosaBuilder &b, ArrayRef<int64_t> sizes, TypedAttr number);
 /// 0, 1, ... along the first of `rank` dimensions.
 Node iota(TosaBuilder &b, int64_t length, Type integer, int64_t rank = 1);
+/// The most operands that TOSA's level 8K lets one op have. `concat` makes a tree of more.
+constexpr size_t kMostParts = 64;
 Node concat(ArrayRef<Node> parts, int64_t dim);
 Node select(Node condition, Node ifTrue, Node ifFalse);
 /// The shape that these broadcast to, if they do.
