@@ -141,14 +141,19 @@ public:
 
   Reg erf(Reg x) {
     Reg size = atMost(abs(x), 4);
-    // erf(x) / x - 1 in x^2, for |x| <= 1; then log(erfc(x)), up to 4.
+    // erf(x) / x - 1 in x^2, for |x| <= 1; then log2(erfc(x)), up to 4.
     Reg near = polynomial(b.CreateFMul(size, size),
                           {7.85386073e-05, -0.000801019371, 0.00518832775, -0.0268538129,
                            0.112835854, -0.37612626, 0.128379166});
     near = b.multiplyAdd(size, near, size);
-    Reg far = polynomial(size, {0.000186379257, -0.002947659, 0.0218380671, -0.103106759,
-                                -0.638144851, -1.12708914, -0.000341522304});
-    far = b.CreateFSub(number(1), exp(far));
+    Reg far = polynomial(size, {0.00026888843, -0.00425257302, 0.0315056711, -0.14875161,
+                                -0.920648412, -1.62604591, -0.000492712534});
+    // This power of two can neither overflow nor underflow, so it is shorter than `exp`.
+    Reg rounded = b.CreateFAdd(far, number(kRounder + 127));
+    Reg fraction = polynomial(
+        b.CreateFSub(far, b.CreateFSub(rounded, number(kRounder + 127))),
+        {-0.00132669704, -0.00967545975, -0.0555074262, -0.240221218, -0.693146949, -1.00000007});
+    far = b.multiplyAdd(fraction, powerOfTwo(b.CreateBitCast(rounded, words)), number(1));
     return withSignOf(x, b.CreateSelect(b.CreateFCmpOGT(size, number(1)), far, near));
   }
 
