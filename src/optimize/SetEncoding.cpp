@@ -57,7 +57,7 @@ public:
     bool hasTile = element.isF32() || element.isF64() ||
                    (element.isSignlessInteger() && element.getIntOrFloatBitWidth() >= 8);
     if (!hasTile || !chooseColumns())
-      return;
+      return alignWithWindows();
     int rowSide = 1 - columnSide;
     ArrayRef<int64_t> rowLoops = contraction.freeLoops[rowSide];
     int64_t rows = extentOf(rowLoops);
@@ -87,14 +87,7 @@ public:
         other = pack(rowSide, contraction.reductionLoops.back(), /*width=*/1, /*widen=*/true);
     }
 
-    AffineMap newMaps[] = {other.map, columns.map, maps[2]};
-    replaceOp(generic,
-              b.accumulate({other.value, columns.value}, generic.getOutputs(), newMaps,
-                           [&](ValueRange x) {
-                             Value left = other.isWidened ? x[0] : widen(rowSide, x[0]);
-                             Value right = columns.isWidened ? x[1] : widen(columnSide, x[1]);
-                             return SmallVector<Value>{b.add(x[2], b.multiply(left, right))};
-                           }));
+    rebuild(rowSide, other, columns);
   }
 
 private:
@@ -151,6 +144,38 @@ private:
       }
     }
     return bestScore > 0;
+  }
+
+  /// A depthwise convolution has no tile: its lanes run along the channels of both operands, so its
+  /// weights are copied to have them innermost too.
+  void alignWithWindows() {
+    int side = maps[0].isProjectedPermutation() ? 0 : 1;
+    std::optional<int64_t> lanes = contiguousLoopOf(1 - side);
+    if (!maps[side].isProjectedPermutation() || maps[1 - side].isProjectedPermutation() || !lanes ||
+        !llvm::is_contained(contraction.batchLoops, *lanes) ||
+        !maps[side].isFunctionOfDim(*lanes) || contiguousLoopOf(side) == lanes)
+      return;
+    SmallVector<int64_t> order = std::get<0>(layOut(side, *lanes));
+    llvm::erase(order, *lanes);
+    order.push_back(*lanes);
+    auto [sizes, read] = readInOrder(side, order);
+    Value weights = b.map(sizes, generic.getInputs()[side], read,
+                          [&](ValueRange x) { return SmallVector<Value>{widen(side, x[0])}; })[0];
+    // First, because panels as the second input would ask for the tile.
+    rebuild(side, encode(weights, order, *lanes, /*width=*/1, /*isWidened=*/true),
+            {generic.getInputs()[1 - side], maps[1 - side], /*isWidened=*/false});
+  }
+
+  /// Replaces the op by one whose first input stands for `firstSide`.
+  void rebuild(int firstSide, const Operand &first, const Operand &second) {
+    AffineMap newMaps[] = {first.map, second.map, maps[2]};
+    replaceOp(
+        generic,
+        b.accumulate({first.value, second.value}, generic.getOutputs(), newMaps, [&](ValueRange x) {
+          Value left = first.isWidened ? x[0] : widen(firstSide, x[0]);
+          Value right = second.isWidened ? x[1] : widen(1 - firstSide, x[1]);
+          return SmallVector<Value>{b.add(x[2], b.multiply(left, right))};
+        }));
   }
 
   /// Renumbers the reduction loops so that the innermost takes the shortest steps through an
@@ -322,14 +347,18 @@ private:
       order.push_back(panelLoop);
     llvm::append_range(order, contraction.reductionLoops);
     llvm::erase_if(order, [&](int64_t loop) { return !maps[side].isFunctionOfDim(loop); });
+    auto [sizes, read] = readInOrder(side, order);
+    return {order, sizes, read};
+  }
 
+  std::pair<Sizes, AffineMap> readInOrder(int side, ArrayRef<int64_t> order) {
     Sizes sizes;
     SmallVector<AffineExpr> renamed(loopSizes.size(), b.getAffineConstantExpr(0));
     for (auto [dim, loop] : llvm::enumerate(order)) {
       sizes.push_back(loopSizes[loop]);
       renamed[loop] = b.getAffineDimExpr(dim);
     }
-    return {order, sizes, maps[side].replaceDimsAndSymbols(renamed, {}, order.size(), 0)};
+    return {sizes, maps[side].replaceDimsAndSymbols(renamed, {}, order.size(), 0)};
   }
 
   Operand pack(int side, int64_t panelLoop, int64_t width, bool widen) {

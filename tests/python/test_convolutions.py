@@ -144,3 +144,12 @@ def test_narrow_integer_convolutions_are_exact(dtype, channels):
         run_jax(model, x, w, flags=["--verify-each"])[0],
         model(x.astype(np.int32), w.astype(np.int32)),
     )
+
+
+def test_depthwise_weights_are_copied_with_their_channels_innermost():
+    def model(x, w):
+        return lax.conv_general_dilated(x, w, (1, 2), "SAME", feature_group_count=21)
+
+    arguments = normal(2, 21, 9, 11), normal(21, 1, 5, 3)
+    assert_matches_jax(model, *arguments, flags=["--verify-each"], atol=1e-5)
+    assert "[5x3x21] stores" in plan_of(model, *arguments)
