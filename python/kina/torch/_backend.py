@@ -11,7 +11,8 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 import kina
-from kina.torch._decompose import for_autograd, inverse
+from kina.torch._decompose import for_autograd
+from kina.torch._layout import inverse
 from kina.torch._segment import Segment
 from kina.torch._stages import Stages
 
@@ -59,7 +60,10 @@ def _compile_graph(
         return copies[node]
 
     def permuted(node: Node, order: list[int] | None) -> Node:
-        return outer.call_method("permute", (node, order)) if order else node
+        if not order:
+            return node
+        # Autograd would refuse a later change in place to a result that it took for a view.
+        return outer.call_method("detach", (outer.call_method("permute", (node, order)),))
 
     for stage, members in stages.members():
         if stage % 2 == 0:

@@ -35,6 +35,7 @@ DROPPED = {
 }
 ASSERTION = "aten._assert_scalar"
 
+_STRIDE_OPS = ("aten.as_strided", "aten.sym_stride", "aten.sym_storage_offset")
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _NUMBER_TYPES = {"IntType": INT, "SymIntType": INT, "FloatType": FLOAT, "BoolType": BOOL}
 _PYTHON_TYPES = {INT: int, FLOAT: float, BOOL: bool}
@@ -47,10 +48,11 @@ def op_name(op: Any) -> str:
 
 def shows_strides(node: Node) -> bool:
     """Whether the result depends on a layout that the dialect's dense values do not have."""
-    if not op_name(node.target).startswith("aten.as_strided"):
+    if not op_name(node.target).startswith(_STRIDE_OPS):
         return False
     source = node.args[0].meta["val"]
-    return source._base is not None or not is_contiguous_or_false(source)
+    is_whole = source._base is None and known(source.storage_offset()) == 0
+    return not (is_whole and is_contiguous_or_false(source))
 
 
 @dataclass
@@ -307,13 +309,20 @@ def _argument_for(node: Node, position: int, parameter: Any) -> Any:
 
 
 def _overload_for(op: Any, arguments: list[Any]) -> Any:
-    """Tracing records `x + 1` as add.Tensor, which the dialect spells add.Scalar."""
-    is_number = len(arguments) > 1 and isinstance(_example_of(arguments[1]), _NUMBERS)
-    if not is_number or op._schema.arguments[1].type.kind() != "TensorType":
+    """Tracing records `x + 1` as add.Tensor, which the dialect spells add.Scalar. It has no complex
+    numbers, though, so one of those has to be a tensor.
+    """
+    if len(arguments) < 2:
         return op
-    name = op._overloadname.replace("Tensor", "Scalar", 1).replace("default", "Scalar")
-    scalar = getattr(op.overloadpacket, name, op)
-    return scalar if len(scalar._schema.arguments) == len(arguments) else op
+    second, kind = _example_of(arguments[1]), op._schema.arguments[1].type.kind()
+    if isinstance(second, _NUMBERS) and kind == "TensorType":
+        name = op._overloadname.replace("Tensor", "Scalar", 1).replace("default", "Scalar")
+    elif isinstance(second, complex) and kind == "NumberType":
+        name = op._overloadname.replace("Scalar", "Tensor", 1)
+    else:
+        return op
+    other = getattr(op.overloadpacket, name, op)
+    return other if len(other._schema.arguments) == len(arguments) else op
 
 
 def _list_item_type(type: Any, items: list[Value]) -> str:

@@ -5,23 +5,14 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch._prims_common import is_contiguous_or_false
 from torch.fx import Graph, GraphModule, Node
 
-from kina.torch._decompose import dimension_order, inverse
 from kina.torch._graph import Argument, Dimension, Function, write_function
+from kina.torch._layout import inverse, stored_order
 from kina.torch._spelling import known
 from kina.torch._stages import Stages
 
 aten = torch.ops.aten
-
-
-def _stored_order(example: Any) -> list[int] | None:
-    """The permutation that makes a tensor contiguous, if it needs one and has one."""
-    if not isinstance(example, torch.Tensor) or is_contiguous_or_false(example):
-        return None
-    order = dimension_order(example)
-    return order if is_contiguous_or_false(example.permute(order)) else None
 
 
 class Segment:
@@ -70,7 +61,7 @@ class Segment:
                 self._fixed[placeholder] = source
                 return
         # A frozen weight is known by its identity, which a permuted view would not keep.
-        order = None if is_frozen else _stored_order(example)
+        order = None if is_frozen else stored_order(example)
         self.arguments.append((node, order))
         self._arguments.append(Argument(node.name, [placeholder], is_frozen))
         if order:
@@ -81,7 +72,7 @@ class Segment:
                 dimensions.setdefault(size.node.expr, Dimension(placeholder, index))
 
     def _add_result(self, node: Node) -> Node:
-        order = _stored_order(node.meta["val"])
+        order = stored_order(node.meta["val"])
         self.results.append((node, order))
         return self._permute(self._copies[node], order) if order else self._copies[node]
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from kina._errors import CompileWarning
@@ -31,7 +32,7 @@ class Stages:
         self.module = module
         self.of: dict[Node, int] = {}
         self.free: set[Node] = set()
-        last_effect, lacking = 0, set()
+        last_effect, lacking, gapped = 0, set(), _gapped_sources(module)
         for node in module.graph.nodes:
             stage = max((self.of[source] for source in node.all_input_nodes), default=0)
             if node.op != "call_function":
@@ -40,7 +41,7 @@ class Stages:
             elif node.target is operator.getitem:
                 if node.args[0] in self.free:
                     self.free.add(node)
-            elif not _compiles(module, node):
+            elif node in gapped or not _compiles(module, node):
                 stage += stage % 2
                 if _draws(node):  # In order, so that a seed gives what it gives in eager mode.
                     stage = last_effect = max(stage, last_effect)
@@ -67,6 +68,26 @@ class Stages:
 
 def _attribute(module: GraphModule, node: Node) -> Any:
     return operator.attrgetter(node.target)(module)
+
+
+def _gapped_sources(module: GraphModule) -> set[Node]:
+    """Nodes whose results have gaps in memory, which Kina's would lack, that a later op reads."""
+    found = set()
+    for node in filter(shows_strides, module.graph.nodes):
+        while node.all_input_nodes and (node := node.all_input_nodes[0]).op == "call_function":
+            if _is_free(node):
+                continue
+            if _fills_storage(node.meta["val"]):
+                break
+            found.add(node)
+    return found
+
+
+def _fills_storage(tensor: Any) -> bool:
+    if not isinstance(tensor, torch.Tensor):
+        return True
+    stored = tensor.untyped_storage().nbytes()
+    return bool(statically_known_true(stored == tensor.numel() * tensor.element_size()))
 
 
 def _draws(node: Node) -> bool:

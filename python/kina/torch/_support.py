@@ -6,16 +6,12 @@ from typing import Any
 import torch
 
 from kina import _command
-from kina._errors import Error
 from kina.torch._graph import ASSERTION, DROPPED, RENAMED, op_name
 
 
 @functools.cache
 def _supported_names() -> frozenset[str]:
-    try:
-        lines = _command.run(["opt", "--list-torch-ops"]).decode().splitlines()
-    except Error:
-        return frozenset()
+    lines = _command.run(["opt", "--list-torch-ops"]).decode().splitlines()
     listed = {line.split()[0].removeprefix("torch.") for line in lines if line.strip()}
     return frozenset({*listed, *RENAMED, *DROPPED, ASSERTION})
 
@@ -28,4 +24,4 @@ def is_random(op: Any) -> bool:
 
 
 def is_supported(op: Any) -> bool:
-    return not _supported_names() or op_name(op) in _supported_names()
+    return op_name(op) in _supported_names()
