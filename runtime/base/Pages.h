@@ -19,10 +19,12 @@ constexpr size_t roundUp(size_t value, size_t multiple) {
 
 /// The length of the mapping that holds `bytes`. Its tail is a huge page only if that is well used.
 constexpr size_t mappedLength(size_t bytes) {
-  if (bytes % kHugePageBytes >= kHugePageThreshold)
-    return roundUp(bytes, kHugePageBytes);
-  return roundUp(bytes == 0 ? 1 : bytes, kPageBytes);
+  size_t length = roundUp(bytes == 0 ? 1 : bytes, kPageBytes);
+  return length % kHugePageBytes >= kHugePageThreshold ? roundUp(length, kHugePageBytes) : length;
 }
+// A block may be released by its mapped length, which must then not grow again.
+static_assert(mappedLength(mappedLength(kHugePageThreshold - 1)) ==
+              mappedLength(kHugePageThreshold - 1));
 
 /// Zeroed memory, or null.
 inline char *allocatePages(size_t bytes) {
