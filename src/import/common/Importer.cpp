@@ -152,7 +152,9 @@ FailureOr<Region *> Importer::findBody(Attribute symbol) {
 }
 
 static bool endsRegion(Operation &op) {
-  return op.hasTrait<OpTrait::IsTerminator>() || op.getName().stripDialect() == "return";
+  return op.hasTrait<OpTrait::IsTerminator>() ||
+         llvm::is_contained({"return", "prim.If.yield", "prim.Loop.condition"},
+                            op.getName().stripDialect());
 }
 
 FailureOr<Values> Importer::inlineRegion(Region &region, ValueRange arguments) {

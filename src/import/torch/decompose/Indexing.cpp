@@ -115,8 +115,11 @@ static Tensor scatterReduce(Graph &g, Tensor x, int64_t dim, Tensor at, Tensor s
   if (!llvm::is_contained({"sum", "prod", "mean", "amax", "amin"}, mode))
     return g.fail("does not know the reduction \"" + mode + "\"");
   if (!includesSelf) {
-    // An extremum may start from any of its elements.
-    Tensor start = mode.starts_with("a") ? source.detach() : Term(mode == "prod").to(g, x.dtype());
+    // What a reduction of nothing gives.
+    Tensor nothing = g.full({0}, 0, x.dtype());
+    Tensor start = mode == "amax"   ? nothing.amax({})
+                   : mode == "amin" ? nothing.amin({})
+                                    : Term(mode == "prod").to(g, x.dtype());
     x = x.scatter(dim, at, start, "");
   }
   if (mode != "mean")

@@ -130,11 +130,11 @@ static void addLogic(Rules &r) {
         [](Term x, Term y) { return x & y; });
   r.add("bitwise_or.Tensor bitwise_or.Scalar __or__.Tensor __or__.Scalar __or__.bool",
         [](Term x, Term y) { return x | y; });
-  r.add("bitwise_xor.Tensor bitwise_xor.Scalar",
+  r.add("bitwise_xor.Tensor bitwise_xor.Scalar __xor__.Tensor __xor__.Scalar",
         [](Term x, Term y) { return binary("aten.bitwise_xor.Tensor", x, y); });
-  r.add("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar",
+  r.add("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar __lshift__.Tensor",
         [](Term x, Term y) { return binary("aten.bitwise_left_shift.Tensor", x, y); });
-  r.add("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Scalar",
+  r.add("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Scalar __rshift__.Tensor",
         [](Term x, Term y) { return binary("aten.bitwise_right_shift.Tensor", x, y); });
   r.add("bitwise_not", [](Tensor x) { return ~x; });
   r.add("logical_and",

@@ -1,0 +1,123 @@
+// RUN: kina opt %s --split-input-file --verify-diagnostics --kina-import
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  // expected-error@+1 {{'torch.aten.digamma' op is not supported}}
+  %y = torch.operator "torch.aten.digamma"(%x) : (!torch.vtensor<[2,3],f32>) -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  // expected-error@+1 {{draws random numbers}}
+  %y = torch.aten.rand_like %x : !torch.vtensor<[2,3],f32> -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  %half = torch.constant.float 0.5
+  %true = torch.constant.bool true
+  // expected-error@+1 {{draws random numbers}}
+  %y = torch.aten.dropout %x, %half, %true : !torch.vtensor<[2,3],f32>, !torch.float, !torch.bool -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  %dim = torch.constant.int 2
+  // expected-error@+1 {{'torch.aten.softmax.int' op needs a dimension from -2 to 1, but has 2}}
+  %y = torch.aten.softmax.int %x, %dim : !torch.vtensor<[2,3],f32>, !torch.int -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>, %dim: !torch.int) -> !torch.vtensor {
+  // expected-error@+1 {{needs a constant integer as operand 1}}
+  %y = torch.aten.unsqueeze %x, %dim : !torch.vtensor<[2,3],f32>, !torch.int -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  // expected-error@+1 {{'torch.aten.mm' op the left's columns must match the right's rows, but 2 is not 3}}
+  %y = torch.aten.mm %x, %x : !torch.vtensor<[2,3],f32>, !torch.vtensor<[2,3],f32> -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor<[3,2],f32> {
+  // expected-error@+1 {{declares '!torch.vtensor<[3,2],f32>' for a value of type '!torch.vtensor<[2,3],f32>'}}
+  %y = torch.aten.exp %x : !torch.vtensor<[2,3],f32> -> !torch.vtensor<[3,2],f32>
+  return %y : !torch.vtensor<[3,2],f32>
+}
+
+// -----
+
+func.func @main(%x: !torch.tensor) -> !torch.vtensor {
+  // expected-error@+1 {{needs a tensor of known rank and dtype as operand 0}}
+  %y = torch.aten.exp %x : !torch.tensor -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  // expected-error@+1 {{does not take elements of type 'f32'}}
+  %y = torch.aten.bitwise_not %x : !torch.vtensor<[2,3],f32> -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  %two = torch.constant.int 2
+  %list = torch.prim.ListConstruct %two : (!torch.int) -> !torch.list<int>
+  %t = torch.aten.t %x : !torch.vtensor<[2,3],f32> -> !torch.vtensor
+  // expected-error@+1 {{needs an operand that is known to be contiguous}}
+  %y = torch.aten.as_strided %t, %list, %list : !torch.vtensor, !torch.list<int>, !torch.list<int> -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+func.func @main(%x: !torch.tensor<[2,3],f32>) -> !torch.tensor<[2,3],f32> {
+  %y = torch.aten.contiguous %x : !torch.tensor<[2,3],f32> -> !torch.tensor
+  // expected-error@+1 {{may or may not share memory}}
+  %z = torch.aten.relu_ %y : !torch.tensor -> !torch.tensor
+  return %x : !torch.tensor<[2,3],f32>
+}
+
+// -----
+
+func.func @main(%x: !torch.tensor<[2,3],f32>, %flag: !torch.bool) -> !torch.tensor<[2,3],f32> {
+  torch.prim.If %flag -> () {
+    // expected-error@+1 {{changes a tensor across control flow or a call}}
+    %y = torch.aten.relu_ %x : !torch.tensor<[2,3],f32> -> !torch.tensor
+    torch.prim.If.yield
+  } else {
+    torch.prim.If.yield
+  }
+  return %x : !torch.tensor<[2,3],f32>
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
+  %zero = torch.constant.int 0
+  %list = torch.prim.ListConstruct %x : (!torch.vtensor<[2,3],f32>) -> !torch.list<vtensor>
+  // expected-error@+1 {{'torch.aten.append.t' op is not supported}}
+  %same = torch.aten.append.t %list, %x : !torch.list<vtensor>, !torch.vtensor<[2,3],f32> -> !torch.list<vtensor>
+  %y = torch.aten.cat %list, %zero : !torch.list<vtensor>, !torch.int -> !torch.vtensor
+  return %y : !torch.vtensor
+}
+
+// -----
+
+// expected-error@+1 {{the type '!torch.nn.Module' is not supported}}
+func.func private @main(!torch.nn.Module<"model">)
