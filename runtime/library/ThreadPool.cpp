@@ -18,8 +18,13 @@ constexpr int64_t kUnitsPerShare = 16;
 /// through the serial stretches of a call. After the first part they offer their core to others.
 constexpr int64_t kSpinNanoseconds = 50'000;
 constexpr int64_t kStayAwakeNanoseconds = 300'000;
-/// A caller that has waited this long loses little by napping.
-constexpr int64_t kCallerNapsAfterNanoseconds = 10'000'000;
+/// A caller that has waited this long for its workers loses little by sleeping.
+constexpr int64_t kCallerSleepsAfterNanoseconds = 10'000'000;
+/// A look at the clock that comes this late shows that something else wants the core. Offering the
+/// core then forfeits a time slice, so for a while the caller sleeps instead, and is woken as soon
+/// as its workers are done.
+constexpr int64_t kLostCoreNanoseconds = 500'000;
+constexpr int64_t kCrowdedNanoseconds = 200'000'000;
 
 /// Paces a loop that polls memory.
 class Backoff {
@@ -36,8 +41,13 @@ public:
     }
     int64_t now = nanoseconds();
     start = start ? start : now;
+    hasLostCore |= now - start - elapsed > kLostCoreNanoseconds;
     return elapsed = now - start;
   }
+
+  int64_t now() const { return start + elapsed; }
+
+  bool hasLostCore = false;
 
 private:
   static void pause() {
@@ -111,8 +121,18 @@ struct ThreadPool::Member {
   char *scratch;
   pthread_t thread;
 
+  /// May return early. Whoever makes `isReady` hold must then call `wake`, and all three must be
+  /// sequentially consistent: either this thread sees the change, or that one sees it asleep.
+  template <typename Condition>
+  void sleepUnless(Condition isReady) {
+    __atomic_store_n(&isAsleep, 1, __ATOMIC_SEQ_CST);
+    if (!isReady())
+      syscall(SYS_futex, &isAsleep, FUTEX_WAIT_PRIVATE, 1, nullptr, nullptr, 0);
+    __atomic_store_n(&isAsleep, 0, __ATOMIC_RELAXED);
+  }
+
   void wake() {
-    if (__atomic_load_n(&isAsleep, __ATOMIC_RELAXED) &&
+    if (__atomic_load_n(&isAsleep, __ATOMIC_SEQ_CST) &&
         __atomic_exchange_n(&isAsleep, 0, __ATOMIC_SEQ_CST))
       syscall(SYS_futex, &isAsleep, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
   }
@@ -162,7 +182,6 @@ void ThreadPool::stop() {
   if (getpid() != processId)
     return;
   __atomic_store_n(&isStopping, true, __ATOMIC_SEQ_CST);
-  __atomic_thread_fence(__ATOMIC_SEQ_CST);
   for (int i = 1; i < startedCount; ++i)
     members[i].wake();
   for (int i = 1; i < startedCount; ++i)
@@ -176,10 +195,10 @@ bool ThreadPool::waitForShare(Member &worker) {
       return false;
     if (backoff.wait() < kStayAwakeNanoseconds)
       continue;
-    __atomic_store_n(&worker.isAsleep, 1, __ATOMIC_SEQ_CST);
-    if (!worker.share.hasWork(__ATOMIC_SEQ_CST) && !__atomic_load_n(&isStopping, __ATOMIC_SEQ_CST))
-      syscall(SYS_futex, &worker.isAsleep, FUTEX_WAIT_PRIVATE, 1, nullptr, nullptr, 0);
-    __atomic_store_n(&worker.isAsleep, 0, __ATOMIC_RELAXED);
+    worker.sleepUnless([&] {
+      return worker.share.hasWork(__ATOMIC_SEQ_CST) ||
+             __atomic_load_n(&isStopping, __ATOMIC_SEQ_CST);
+    });
     backoff = Backoff();
   }
   return true;
@@ -203,7 +222,8 @@ void *ThreadPool::workerMain(void *member) {
     uint64_t units = worker.share.runAll(worker.scratch);
     // Its own share comes first again as soon as the next kernel begins.
     while (units != 0) {
-      __atomic_fetch_add(&pool.finishedUnits, units, __ATOMIC_RELEASE);
+      __atomic_fetch_add(&pool.finishedUnits, units, __ATOMIC_SEQ_CST);
+      pool.members[0].wake();
       units = worker.share.hasWork() ? 0 : pool.steal(worker);
     }
   }
@@ -211,9 +231,17 @@ void *ThreadPool::workerMain(void *member) {
 }
 
 void ThreadPool::awaitWorkers() {
-  for (Backoff backoff; __atomic_load_n(&finishedUnits, __ATOMIC_ACQUIRE) != takenUnits;)
-    if (backoff.wait() > kCallerNapsAfterNanoseconds)
-      usleep(50);
+  auto areDone = [&] { return __atomic_load_n(&finishedUnits, __ATOMIC_SEQ_CST) == takenUnits; };
+  for (Backoff backoff; !areDone();) {
+    int64_t waited = backoff.wait();
+    if (backoff.hasLostCore)
+      crowdedUntil = backoff.now() + kCrowdedNanoseconds;
+    if (waited >
+        (backoff.now() < crowdedUntil ? kSpinNanoseconds : kCallerSleepsAfterNanoseconds)) {
+      members[0].sleepUnless(areDone);
+      backoff = Backoff();
+    }
+  }
 }
 
 void ThreadPool::run(kina_kernel kernel, const void *captures, int64_t count) {
@@ -231,7 +259,6 @@ void ThreadPool::run(kina_kernel kernel, const void *captures, int64_t count) {
     __atomic_store_n(&share.untaken, Share::pack(0, units), __ATOMIC_RELEASE);
     takenUnits += units;
   }
-  // Either a worker that is falling asleep sees its share, or this thread sees that it sleeps.
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
   for (int64_t i = 1; i < sharers; ++i)
     members[i].wake();

@@ -45,6 +45,8 @@ private:
   alignas(kCacheLine) uint64_t takenUnits = 0;
   /// The kernels that the caller has had to do alone.
   uint64_t loneKernels = 0;
+  /// The time until which the caller takes the machine to be busy with other work.
+  int64_t crowdedUntil = 0;
 };
 
 } // namespace kina::rt
