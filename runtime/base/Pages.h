@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace kina::rt {
 
@@ -50,6 +51,13 @@ inline char *allocatePages(size_t bytes) {
 inline void releasePages(char *memory, size_t bytes) {
   if (memory)
     munmap(memory, mappedLength(bytes));
+}
+
+/// Lets the pages that hold part of a file's read-only mapping stop being resident until they are
+/// read again.
+inline void evictFilePages(const char *start, size_t bytes) {
+  size_t intoPage = uintptr_t(start) % size_t(sysconf(_SC_PAGESIZE));
+  madvise(const_cast<char *>(start) - intoPage, bytes + intoPage, MADV_DONTNEED);
 }
 
 } // namespace kina::rt

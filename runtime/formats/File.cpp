@@ -1,9 +1,10 @@
 #include "formats/File.h"
 
+#include "base/Pages.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,7 +13,7 @@ namespace kina::rt {
 static bool addSystemError(Message &error) { return error.add("%s", strerror(errno)); }
 
 InputFile::~InputFile() {
-  if (memory)
+  if (memory && ownsMemory)
     munmap(memory, mappedBytes);
   if (descriptor >= 0)
     close(descriptor);
@@ -76,16 +77,13 @@ bool InputFile::read(Span part, char *destination, Message &error) const {
 }
 
 void InputFile::evict(Span part) const {
-  if (!isMapped)
-    return;
-  size_t intoPage = uintptr_t(part.data) % size_t(sysconf(_SC_PAGESIZE));
-  madvise(const_cast<char *>(part.data) - intoPage, part.size + intoPage, MADV_DONTNEED);
+  if (isMapped)
+    evictFilePages(part.data, part.size);
 }
 
 Span InputFile::release() {
-  Span mapping{memory, mappedBytes};
-  memory = nullptr;
-  return mapping;
+  ownsMemory = false;
+  return {memory, mappedBytes};
 }
 
 OutputFile::~OutputFile() {

@@ -18,10 +18,12 @@ public:
   Span contents() const { return {memory, size}; }
   /// Copies part of `contents()` without making the mapping resident.
   bool read(Span part, char *destination, Message &error) const;
+  /// False for what had to be read into memory.
+  bool isMapping() const { return isMapped; }
   bool holds(const void *address) const { return uintptr_t(address) - uintptr_t(memory) < size; }
   /// Lets part of `contents()` stop being resident until it is read again.
   void evict(Span part) const;
-  /// Gives up the mapping, which the caller must pass to munmap.
+  /// Gives up the mapping, which the caller must pass to munmap once this file is no longer read.
   Span release();
 
 private:
@@ -32,6 +34,7 @@ private:
   size_t size = 0;
   size_t mappedBytes = 0;
   bool isMapped = false;
+  bool ownsMemory = true;
 };
 
 /// Writes beside the destination and renames at the end, so that a kill leaves the old file or

@@ -1,5 +1,6 @@
 #include "library/Weights.h"
 
+#include "base/Pages.h"
 #include "formats/TensorFile.h"
 #include "library/Checks.h"
 #include "library/State.h"
@@ -7,30 +8,17 @@
 namespace kina::rt {
 namespace {
 
-/// Smaller tensors share the record's allocation, since a block is at least a page.
-constexpr size_t kSmallestBlock = size_t(64) << 10;
-
-/// A tensor of the file in memory of its own, which all entries share; a list.
+/// A tensor of the file in other memory, which all entries share; a list. Its bytes follow it.
 struct alignas(64) Copy {
+  char *data() { return reinterpret_cast<char *>(this + 1); }
+
   const char *original;
   size_t bytes;
-  char *data;
   Copy *next;
-
-  static size_t recordBytes(size_t bytes) {
-    return sizeof(Copy) + (bytes < kSmallestBlock ? bytes : 0);
-  }
 };
 
 struct Weights {
-  ~Weights() {
-    while (Copy *copy = copies) {
-      copies = copy->next;
-      if (copy->bytes >= kSmallestBlock)
-        releaseBlock(context, copy->data, copy->bytes);
-      release(context, copy, Copy::recordBytes(copy->bytes));
-    }
-  }
+  ~Weights() { releaseLoans(context, blocks); }
 
   /// The name under which the file has an argument, or null. `number` has room for any position.
   const char *nameOf(const kina_entry &entry, int32_t position, char (&number)[12]) const {
@@ -46,6 +34,7 @@ struct Weights {
     return rt::fail(context, status, message.text());
   }
 
+  char *carve(size_t bytes);
   kina_status copy(const StoredTensor &stored, void *&data);
 
   kina_context *context = nullptr;
@@ -53,29 +42,44 @@ struct Weights {
   InputFile file;
   Safetensors index;
   Copy *copies = nullptr;
+  Loan *blocks = nullptr;
+  /// The unused end of the newest block.
+  Block room = {};
 };
+
+/// Tensors share blocks, since each block may waste most of a huge page. Pages that are never
+/// touched cost nothing, unless they are the caller's.
+char *Weights::carve(size_t bytes) {
+  constexpr size_t kSharedBlock = size_t(64) << 20;
+  bytes = roundUp(bytes, alignof(Copy));
+  if (bytes > room.bytes) {
+    size_t wanted = context->options.allocator.allocate ? 0 : file.contents().size;
+    wanted = wanted < kSharedBlock ? wanted : kSharedBlock;
+    wanted = wanted < bytes ? bytes : wanted;
+    char *block = lendBlock(context, blocks, wanted);
+    if (!block)
+      return nullptr;
+    room = {block, wanted};
+  }
+  room = {room.memory + bytes, room.bytes - bytes};
+  return room.memory - bytes;
+}
 
 kina_status Weights::copy(const StoredTensor &stored, void *&data) {
   size_t bytes = stored.view().bytes();
-  for (const Copy *each = copies; each; each = each->next) {
-    if (each->original == stored.data && each->bytes == bytes) {
-      data = each->data;
-      return KINA_OK;
-    }
+  Copy *found = copies;
+  while (found && (found->original != stored.data || found->bytes != bytes))
+    found = found->next;
+  if (!found) {
+    found = reinterpret_cast<Copy *>(carve(sizeof(Copy) + bytes));
+    if (!found)
+      return KINA_OUT_OF_MEMORY;
+    if (Message cause; !readTensor(file, stored, found->data(), cause))
+      return fail(KINA_IO_ERROR, cause);
+    *found = {stored.data, bytes, copies};
+    copies = found;
   }
-  auto *made = static_cast<Copy *>(allocate(context, Copy::recordBytes(bytes)));
-  if (!made)
-    return KINA_OUT_OF_MEMORY;
-  char *memory =
-      bytes < kSmallestBlock ? reinterpret_cast<char *>(made + 1) : allocateBlock(context, bytes);
-  *made = {nullptr, bytes, memory, copies};
-  copies = made;
-  if (!memory)
-    return KINA_OUT_OF_MEMORY;
-  if (Message cause; !readTensor(file, stored, memory, cause))
-    return fail(KINA_IO_ERROR, cause);
-  made->original = stored.data;
-  data = memory;
+  data = found->data();
   return KINA_OK;
 }
 
@@ -152,8 +156,8 @@ bool evictWeight(const kina_context *context, const void *data, size_t bytes) {
     weights->file.evict({static_cast<const char *>(data), bytes});
     return true;
   }
-  for (const Copy *each = weights->copies; each; each = each->next)
-    if (each->data == data)
+  for (Copy *each = weights->copies; each; each = each->next)
+    if (each->data() == data)
       return true;
   return false;
 }

@@ -15,10 +15,16 @@ static std::string counted(size_t count, StringRef noun) {
   return llvm::formatv("{0} {1}{2}", count, noun, count == 1 ? "" : "s");
 }
 
-/// `declared` supplies the element type where an npy file cannot, and the type of a bare number.
-static Expected<Tensor> parseValue(StringRef text, const TensorSpec &declared) {
+/// Most constants are read once, to be packed.
+static Residence residenceOf(const Parameter &parameter) {
+  return parameter.isConstant ? Residence::Mapped : Residence::Copied;
+}
+
+/// `parameter` supplies the element type where an npy file cannot, and the type of a bare number.
+static Expected<Tensor> parseValue(StringRef text, const Parameter &parameter) {
+  const TensorSpec &declared = parameter.type;
   if (text.consume_front("@"))
-    return readNpy(text.str(), declared.element);
+    return readNpy(text.str(), declared.element, residenceOf(parameter));
   if (!text.contains('=')) {
     if (declared.sizes.empty())
       return parseElements(declared, text);
@@ -31,8 +37,8 @@ static Expected<Tensor> parseValue(StringRef text, const TensorSpec &declared) {
   if (!contents.consume_front("@"))
     return parseElements(*type, contents);
   if (!contents.ends_with(".npy"))
-    return readRaw(contents.str(), *type);
-  Expected<Tensor> tensor = readNpy(contents.str(), type->element);
+    return readRaw(contents.str(), *type, residenceOf(parameter));
+  Expected<Tensor> tensor = readNpy(contents.str(), type->element, residenceOf(parameter));
   if (tensor && !conformsTo(tensor->type(), *type))
     return llvm::createStringError("'" + contents + "' holds " + spelling(tensor->type()) +
                                    ", not " + spelling(*type));
@@ -76,7 +82,8 @@ static Expected<SmallVector<size_t>> bindParameters(const Program &program, cons
     return program.error("no tensor in '" + flags.parametersPath +
                          "' has the name or the index of an argument of @" +
                          program.signature.name);
-  Expected<std::vector<Tensor>> values = readSafetensors(flags.parametersPath, names);
+  Expected<std::vector<Tensor>> values =
+      readSafetensors(flags.parametersPath, names, Residence::Mapped);
   if (!values)
     return values.takeError();
   for (auto [position, value] : llvm::zip_equal(supplied, *values))
@@ -113,7 +120,8 @@ static Expected<std::vector<Tensor>> readArguments(const Program &program, const
                            ", so it needs an --input to give its sizes");
     if (Error error =
             bind(program, position,
-                 i < given ? parseValue(flags.inputs[i], type) : randomTensor(type, position),
+                 i < given ? parseValue(flags.inputs[i], program.signature.arguments[position])
+                           : randomTensor(type, position),
                  arguments[position]))
       return error;
   }
@@ -145,7 +153,7 @@ Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &fla
   for (auto [position, text] : llvm::enumerate(flags.expectedOutputs)) {
     if (!isFirstRank())
       break;
-    Expected<Tensor> value = parseValue(text, program.signature.results[position].type);
+    Expected<Tensor> value = parseValue(text, program.signature.results[position]);
     if (!value)
       return program.error("expected output " + Twine(position) + ": " +
                            toString(value.takeError()));

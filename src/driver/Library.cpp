@@ -90,6 +90,35 @@ static bool isStatic(const TensorSpec &type) {
   return !llvm::is_contained(type.sizes, KINA_DYNAMIC);
 }
 
+/// Whether calls read an argument as it is, which is faster from huge pages than from a file's.
+static bool isStreamed(uint32_t flags) {
+  return !(flags & KINA_PARAMETER_CONSTANT) ||
+         ((flags & KINA_PARAMETER_READ_BY_CALLS) && !(flags & KINA_PARAMETER_READ_BY_BINDING));
+}
+
+/// They share one block, since each block may waste most of a huge page.
+llvm::Error PreparedCall::copyStreamedArguments() {
+  SmallVector<std::pair<size_t, int64_t>> offsets;
+  int64_t bytes = 0;
+  for (auto [position, value] : llvm::enumerate(argumentValues)) {
+    if (value.isMapped() &&
+        isStreamed(library->interface().entries[entry].arguments[position].flags)) {
+      offsets.emplace_back(position, bytes);
+      bytes += int64_t(llvm::alignTo<64>(value.byteSize()));
+    }
+  }
+  std::optional<Tensor> block = Tensor::allocate({KINA_I8, {bytes}});
+  if (!block)
+    return createStringError("not enough memory for the constant arguments");
+  streamed = *block;
+  for (auto [position, offset] : offsets) {
+    const Tensor &value = argumentValues[position];
+    arguments[position].data = memcpy(streamed.data() + offset, value.data(), value.byteSize());
+    value.evict();
+  }
+  return llvm::Error::success();
+}
+
 llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_ptr<Library> library,
                                                                    size_t entry,
                                                                    std::vector<Tensor> arguments,
@@ -100,6 +129,8 @@ llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_p
   call->argumentValues = std::move(arguments);
   for (Tensor &argument : call->argumentValues)
     call->arguments.push_back({argument.data(), const_cast<int64_t *>(argument.sizes().data())});
+  if (llvm::Error error = call->copyStreamedArguments())
+    return error;
 
   for (const Parameter &result : call->library->signatures()[entry].results) {
     std::optional<Tensor> memory = isStatic(result.type) ? Tensor::allocate(result.type) : Tensor();
@@ -114,11 +145,18 @@ llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_p
   const kina_library &interface = call->library->interface();
   kina_options options = KINA_DEFAULT_OPTIONS;
   options.threads = threads;
+  options.io.user = call.get();
+  options.io.constant_read = [](void *self, int32_t, int32_t argument) {
+    static_cast<PreparedCall *>(self)->argumentValues[argument].evict();
+  };
   if (llvm::Error error = call->check(interface.create(&options, &call->context)))
     return error;
   if (llvm::Error error =
           call->check(interface.bind_constants(call->context, call->entry, call->arguments.data())))
     return error;
+  // Reading one tensor of a file maps some of its neighbours too.
+  for (const Tensor &argument : call->argumentValues)
+    argument.evict();
   return call;
 }
 

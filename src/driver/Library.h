@@ -52,6 +52,7 @@ public:
   ArrayRef<kina_kernel_profile> profile() const;
 
 private:
+  llvm::Error copyStreamedArguments();
   llvm::Error check(kina_status status) const {
     return status == KINA_OK ? llvm::Error::success() : describeFailure(status);
   }
@@ -61,6 +62,8 @@ private:
   int32_t entry = 0;
   kina_context *context = nullptr;
   std::vector<Tensor> argumentValues;
+  /// Holds copies of the mapped arguments that calls read.
+  Tensor streamed;
   /// Empty tensors stand for those with dynamic sizes, which the context holds.
   std::vector<Tensor> resultValues;
   std::vector<TensorSpec> resultTypes;

@@ -60,6 +60,26 @@ Tensor::Tensor(const TensorSpec &type) {
 Tensor::Tensor(TensorSpec type, std::shared_ptr<char> bytes)
     : spec(std::move(type)), bytes(std::move(bytes)) {}
 
+namespace {
+
+struct Unmapper {
+  void operator()(char *start) const { munmap(start, bytes); }
+  size_t bytes;
+};
+
+} // namespace
+
+std::shared_ptr<char> Tensor::ownMapping(const char *start, size_t bytes) {
+  return {const_cast<char *>(start), Unmapper{bytes}};
+}
+
+bool Tensor::isMapped() const { return std::get_deleter<Unmapper>(bytes); }
+
+void Tensor::evict() const {
+  if (isMapped())
+    rt::evictFilePages(data(), byteSize());
+}
+
 Tensor Tensor::copyOf(const TensorSpec &type, const void *bytes) {
   Tensor tensor(type);
   if (int64_t size = tensor.byteSize())

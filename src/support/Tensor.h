@@ -28,6 +28,8 @@ public:
   /// Uses bytes that are already there, such as those of a mapped file.
   Tensor(TensorSpec type, std::shared_ptr<char> bytes);
 
+  /// Takes over a file's mapping, and gives a pointer to it for tensors to share.
+  static std::shared_ptr<char> ownMapping(const char *start, size_t bytes);
   /// Zeros, aligned to 64 bytes; nothing if there is not enough memory.
   static std::optional<Tensor> allocate(const TensorSpec &type);
   /// Copies `byteSize()` bytes from `bytes`.
@@ -42,6 +44,11 @@ public:
   int64_t rank() const { return int64_t(spec.sizes.size()); }
   int64_t elementCount() const;
   int64_t byteSize() const { return *byteSizeOf(spec); }
+
+  /// Whether the bytes are a file's, and so may only be read.
+  bool isMapped() const;
+  /// Lets a mapped tensor's pages stop being resident until they are read again.
+  void evict() const;
 
   char *data() { return bytes.get(); }
   const char *data() const { return bytes.get(); }

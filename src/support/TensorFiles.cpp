@@ -10,29 +10,57 @@ static llvm::Error cannot(StringRef verb, StringRef path, const rt::Message &cau
   return llvm::createStringError("cannot " + verb + " '" + path + "': " + cause.text());
 }
 
-/// Copies rather than maps: a tensor's own memory is on huge pages, and so is faster to stream.
-static bool append(const rt::InputFile &file, const rt::StoredTensor &stored,
-                   std::vector<Tensor> &tensors, rt::Message &cause) {
-  std::optional<Tensor> tensor =
-      Tensor::allocate({stored.element, {stored.sizes, stored.sizes + stored.rank}});
-  if (!tensor)
-    return cause.add("not enough memory");
-  tensors.push_back(*tensor);
-  return rt::readTensor(file, stored, tensor->data(), cause);
-}
+namespace {
 
-llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected) {
+/// Takes tensors out of one file.
+class Extractor {
+public:
+  Extractor(rt::InputFile &file, Residence residence) : file(file), residence(residence) {}
+
+  bool add(const rt::StoredTensor &stored, rt::Message &cause) {
+    TensorSpec type{stored.element, {stored.sizes, stored.sizes + stored.rank}};
+    // A process may have only so many mappings.
+    constexpr int64_t kSmallestMapped = 16 << 10;
+    if (residence == Residence::Mapped && file.isMapping() && stored.hasNativeLayout() &&
+        stored.isAligned() && stored.view().bytes() >= kSmallestMapped) {
+      if (!mapping) {
+        rt::Span whole = file.release();
+        mapping = Tensor::ownMapping(whole.data, whole.size);
+      }
+      tensors.emplace_back(type, std::shared_ptr<char>(mapping, const_cast<char *>(stored.data)));
+      return true;
+    }
+    std::optional<Tensor> tensor = Tensor::allocate(type);
+    if (!tensor)
+      return cause.add("not enough memory");
+    tensors.push_back(*tensor);
+    return rt::readTensor(file, stored, tensor->data(), cause);
+  }
+
+  std::vector<Tensor> tensors;
+
+private:
+  rt::InputFile &file;
+  Residence residence;
+  std::shared_ptr<char> mapping;
+};
+
+} // namespace
+
+llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected,
+                               Residence residence) {
   rt::InputFile file;
   rt::StoredTensor stored;
   rt::Message cause;
-  std::vector<Tensor> tensors;
+  Extractor extractor(file, residence);
   if (!file.open(path.c_str(), cause) || !rt::parseNpy(file.contents(), expected, stored, cause) ||
-      !append(file, stored, tensors, cause))
+      !extractor.add(stored, cause))
     return cannot("read", path, cause);
-  return tensors.front();
+  return extractor.tensors.front();
 }
 
-llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type) {
+llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type,
+                               Residence residence) {
   rt::InputFile file;
   rt::Message cause;
   if (!file.open(path.c_str(), cause))
@@ -44,10 +72,10 @@ llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type) 
   // Read as one row, since raw files have no limit on their rank.
   rt::StoredTensor stored{type.element, 1, {}, file.contents().data};
   stored.sizes[0] = rt::elementCount(type.sizes.data(), int64_t(type.sizes.size()));
-  std::vector<Tensor> tensors;
-  if (!append(file, stored, tensors, cause))
+  Extractor extractor(file, residence);
+  if (!extractor.add(stored, cause))
     return cannot("read", path, cause);
-  return tensors.front().viewAs(type);
+  return extractor.tensors.front().viewAs(type);
 }
 
 static llvm::Error writeFile(const std::string &path,
@@ -88,19 +116,19 @@ llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path
   return names;
 }
 
-llvm::Expected<std::vector<Tensor>> readSafetensors(const std::string &path,
-                                                    ArrayRef<std::string> names) {
+llvm::Expected<std::vector<Tensor>>
+readSafetensors(const std::string &path, ArrayRef<std::string> names, Residence residence) {
   rt::InputFile file;
   rt::Safetensors index;
   rt::Message cause;
   if (!file.open(path.c_str(), cause) || !index.parse(file.contents(), cause))
     return cannot("read", path, cause);
-  std::vector<Tensor> tensors;
+  Extractor extractor(file, residence);
   for (const std::string &name : names)
     if (rt::StoredTensor stored;
-        !index.find(name.c_str(), stored, cause) || !append(file, stored, tensors, cause))
+        !index.find(name.c_str(), stored, cause) || !extractor.add(stored, cause))
       return cannot("read", path, cause);
-  return tensors;
+  return extractor.tensors;
 }
 
 /// npy needs no names.
@@ -116,15 +144,14 @@ loadTensors(const std::string &path, ArrayRef<std::string> names, ArrayRef<Tenso
   rt::Message cause;
   if (!file.open(path.c_str(), cause))
     return cannot("load", path, cause);
-  std::vector<Tensor> tensors;
+  Extractor extractor(file.input(), Residence::Copied);
   for (auto [name, type] : llvm::zip_equal(padNames(names, types.size()), types)) {
     rt::StoredTensor stored;
-    if (!file.find(name.c_str(), viewOf(type), stored, cause) ||
-        !append(file.input(), stored, tensors, cause))
+    if (!file.find(name.c_str(), viewOf(type), stored, cause) || !extractor.add(stored, cause))
       return cannot("load", path, cause);
-    tensors.back() = tensors.back().viewAs(type);
+    extractor.tensors.back() = extractor.tensors.back().viewAs(type);
   }
-  return tensors;
+  return extractor.tensors;
 }
 
 llvm::Error saveTensors(const std::string &path, ArrayRef<std::string> names,

@@ -7,15 +7,22 @@
 
 namespace kina {
 
+/// A copy is on huge pages, and so is faster to stream. A mapping takes memory only while it is
+/// read; it is a wish, which a file's layout may not allow.
+enum class Residence : uint8_t { Copied, Mapped };
+
 /// `expected` names the element type where the file has only opaque bytes, as for bf16.
-llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected);
-llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type);
+llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected,
+                               Residence residence = Residence::Copied);
+llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type,
+                               Residence residence = Residence::Copied);
 /// Writes npy if the name ends in `.npy`, and raw bytes otherwise.
 llvm::Error writeTensor(const std::string &path, const Tensor &tensor);
 
 llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path);
 llvm::Expected<std::vector<Tensor>> readSafetensors(const std::string &path,
-                                                    ArrayRef<std::string> names);
+                                                    ArrayRef<std::string> names,
+                                                    Residence residence = Residence::Copied);
 
 /// What `kina.load` does: reads npy or safetensors, and checks each tensor's type.
 llvm::Expected<std::vector<Tensor>>

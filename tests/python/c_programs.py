@@ -1,6 +1,7 @@
 """Builds and runs C programs that use compiled libraries."""
 
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,16 @@ def execute(folder: Path, *command, status: int = 0, **options) -> subprocess.Co
     )
     assert done.returncode == status, f"{command[0]} exited with {done.returncode}:\n{done.stderr}"
     return done
+
+
+def peak_bytes(folder: Path, *command) -> int:
+    """The most that the command had resident. A child begins with its parent's figure, so a small
+    process starts it."""
+    script = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+    return 1024 * int(execute(folder, sys.executable, "-S", "-c", script, *command).stdout)
 
 
 def compile_library(path: Path, text: str, *flags: str) -> None:

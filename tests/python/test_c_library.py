@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from c_programs import SOURCES, STRICT, build, compile_library, execute, run_model
+from c_programs import SOURCES, STRICT, build, compile_library, execute, peak_bytes, run_model
 from harness import KINA, ROOT, assert_close, kina
 from tensor_files import write_safetensors
 
@@ -207,3 +207,37 @@ def test_the_example_matches_jax_and_is_clean_under_valgrind(tmp_path):
     assert (tmp_path / "lstm.so").stat().st_size < 200_000
     listing = execute(tmp_path, "llvm-readelf-22", "--dynamic", "lstm.so").stdout
     assert set(re.findall(r"NEEDED.*\[(.*)\]", listing)) <= {"libc.so.6", "libm.so.6"}
+
+
+@pytest.mark.parametrize(
+    ("way", "use"),
+    [("parameters", "dot"), ("inputs", "add"), ("weights", "dot"), ("weights", "add")],
+)
+def test_weights_are_in_memory_once(tmp_path, way, use):
+    """`dot` packs its weights, and `add` reads them as they are. Each has 0.6 MB, which a block of
+    its own would round up to a huge page."""
+    matrix = "tensor<384x384xf32>"
+
+    def peak_and_weights(count):
+        declared = "".join(f"%w{i}: {matrix} {{kina.constant}}, " for i in range(count))
+        text = f"func.func @main({declared}%x0: {matrix}) -> {matrix} {{\n"
+        for i in range(count):
+            text += f"%x{i + 1} = stablehlo.{use} %x{i}, %w{i} : ({matrix}, {matrix}) -> {matrix}\n"
+        compile_library(tmp_path / "model.so", text + f"return %x{count} : {matrix} }}")
+        w = np.eye(384, dtype=np.float32)
+        write_safetensors(tmp_path / "weights", {str(i): w for i in range(count)})
+        w.tofile(tmp_path / f"in{count}.bin")
+        given = [f"--input=384x384xf32=@in{count}.bin"]
+        if way == "weights":
+            build(tmp_path, SOURCES / "run_model.c", "model.so")
+        command = {
+            "parameters": [KINA, "run", "model.so", "--parameters=weights", *given],
+            "inputs": [KINA, "run", "model.so", *given * (count + 1)],
+            "weights": ["./program", "weights"],
+        }[way]
+        peak = peak_bytes(tmp_path, *command)
+        (tmp_path / f"in{count}.bin").unlink()
+        return np.array([peak, count * w.nbytes])
+
+    memory, weights = peak_and_weights(70) - peak_and_weights(20)
+    assert 0.5 < memory / weights < 1.4
