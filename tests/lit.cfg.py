@@ -4,6 +4,7 @@ Run some with `build/bin/lit -v tests/FOLDER`. $KINA names another binary to tes
 """
 
 import os
+import platform
 import subprocess
 from pathlib import Path
 
@@ -18,6 +19,7 @@ config.name = "kina"
 config.test_format = lit.formats.ShTest(execute_external=True)
 config.suffixes = [".mlir", ".kina", ".test"]
 config.excludes = ["Inputs", "python", "unit"]
+config.available_features.add(platform.machine())
 config.test_source_root = str(tests)
 config.test_exec_root = str(scratch)
 config.environment["PATH"] = os.pathsep.join([str(kina.parent), llvm_tools, os.environ["PATH"]])

@@ -110,15 +110,25 @@ static bool changesConstants(const kina_entry &entry, const EntryState &state,
   return false;
 }
 
+static void swapBlocks(Slot &slot) {
+  Block held = slot.block;
+  slot.block = slot.spare;
+  slot.spare = held;
+}
+
+static void swapLentBlocks(kina_context *context) {
+  for (int64_t i = 0; i < program.slot_count; ++i)
+    if (context->slots[i].isLent)
+      swapBlocks(context->slots[i]);
+}
+
 /// Sets aside each slot that holds an argument, as it does when that is a result of the last call.
 static void protectArguments(kina_context *context, const kina_entry &entry,
                              const kina_tensor *arguments) {
   for (Slot *slot = context->slots; slot != context->slots + program.slot_count; ++slot) {
     for (int32_t i = 0; slot->isLent && arguments && i < entry.argument_count; ++i) {
       if (uintptr_t(arguments[i].data) - uintptr_t(slot->block.memory) < slot->block.bytes) {
-        Block held = slot->block;
-        slot->block = slot->spare;
-        slot->spare = held;
+        swapBlocks(*slot);
         break;
       }
     }
@@ -191,7 +201,11 @@ kina_status kina_rt_bind_constants(kina_context *context, int32_t entry,
                                    const kina_tensor *arguments) {
   if (kina_status status = begin(context, entry))
     return status;
-  return bind(context, entry, arguments);
+  // The last call's results outlive the initialiser, which may use the same slots.
+  swapLentBlocks(context);
+  kina_status status = bind(context, entry, arguments);
+  swapLentBlocks(context);
+  return status;
 }
 
 kina_status kina_rt_result_sizes(kina_context *context, int32_t index, const kina_tensor *arguments,
