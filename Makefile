@@ -21,7 +21,7 @@ build-tests:
 test: setup-test build-tests
 	build/bin/kina-unit-tests --gtest_brief=1
 	build/bin/lit --succinct --verbose -j $(JOBS) tests
-	$(PYTHON) -m pytest -q
+	$(PYTHON) -m pytest -q -n $(JOBS) --dist loadfile
 
 lint: setup-lint build-tests
 	$(PYTHON) scripts/lint.py -j $(JOBS)
