@@ -11,8 +11,8 @@ func.func @main(%x: !torch.vtensor<[2],f32>) -> !torch.vtensor<[2],f32> {
 
 // -----
 
+// expected-error @+1 {{cannot become TOSA: sizes must be static, and argument 0 is '!torch.vtensor<[?],f32>'}}
 func.func @main(%x: !torch.vtensor<[?],f32>) -> !torch.vtensor<[?],f32> {
-  // expected-error @+1 {{'torch.aten.exp' op cannot become TOSA: its sizes must be static}}
   %0 = torch.aten.exp %x : !torch.vtensor<[?],f32> -> !torch.vtensor<[?],f32>
   return %0 : !torch.vtensor<[?],f32>
 }

@@ -133,6 +133,8 @@ def test_integer_arithmetic(tmp_path, dtype):
             "argmin": (x // 64).argmin(1),
             "any": (x > 90).any(1),
             "sort": (x // 16).sort(dim=1, stable=True).indices,
+            "sorted": x.sort(0).values,
+            "gather": x.gather(1, y.long() & 3),
             "matmul": x @ y.T,
             "mean": x.float().mean(),
         }
@@ -156,6 +158,15 @@ def test_casts(tmp_path):
     large = torch.tensor([-1.5, 2.0**31, -(2.0**31), 4e9, -3e12, 9e18])
     whole = torch.tensor([0, -1, 2**31, 2**32, -(2**40) - 12345, 2**63 - 1, 300])
     check(tmp_path, cases, real, large, whole)
+
+
+def test_positions_need_no_int64(tmp_path):
+    def cases(x):
+        at = torch.arange(6)
+        is_near = (at[:, None] >= at) & ~(at[:, None] - 2 > at) | (at * 2 == 4)
+        return {"mask": x.where(is_near, 0), "ramp": x * (at - 3) + is_near, "rows": x[5 - at]}
+
+    check(tmp_path, cases, torch.randn(6, 6), profile=BASE)
 
 
 def test_reductions(tmp_path):
@@ -332,6 +343,17 @@ def test_resnet(tmp_path):
     ops = check(tmp_path, model.eval(), torch.randn(2, 3, 64, 64), target="cpu", profile=BASE)
     # The layout changes once, and the weights and statistics are constants where they are used.
     assert (ops["conv2d"], ops["transpose"], ops["rsqrt"]) == (11, 1, 0)
+
+
+def test_gradients_of_tosa(tmp_path):
+    layers = [nn.Conv2d(2, 4, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.AvgPool2d(3, 1, 1)]
+    model = nn.Sequential(*layers, nn.ConvTranspose2d(4, 2, 2, 2), nn.Sigmoid())
+    x = torch.randn(1, 2, 12, 12)
+    _, gradient = run_file(
+        emit(tmp_path, model, (x,)), [x.numpy()], 2, target="ref", flags=["--grad=0"]
+    )
+    model(x.requires_grad_()).sum().backward()
+    assert_close(gradient, x.grad.numpy(), atol=1e-7)
 
 
 class Transformer(nn.Module):

@@ -24,6 +24,15 @@ void eraseUnusedOps(func::FuncOp function) {
   torch::eraseDeadOps(function);
 }
 
+/// A dynamic size would otherwise be reported at some op that computes with it.
+LogicalResult checkStaticArguments(func::FuncOp function) {
+  for (auto [position, type] : llvm::enumerate(function.getArgumentTypes()))
+    if (RankedTensorType tensor = builtinType(type); tensor && !tensor.hasStaticShape())
+      return function.emitOpError() << "cannot become TOSA: sizes must be static, and argument "
+                                    << position << " is " << type;
+  return success();
+}
+
 struct ConvertTorchToTosa : PassWrapper<ConvertTorchToTosa, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ConvertTorchToTosa)
 
@@ -38,6 +47,8 @@ struct ConvertTorchToTosa : PassWrapper<ConvertTorchToTosa, OperationPass<func::
   }
   void runOnOperation() override {
     torch::eraseDeadOps(getOperation());
+    if (failed(checkStaticArguments(getOperation())))
+      return signalPassFailure();
     for (Block &block : getOperation())
       if (failed(convertBlock(block)))
         return signalPassFailure();

@@ -31,20 +31,53 @@ DenseElementsAttr foldTranspose(DenseElementsAttr input, ArrayRef<int64_t> permu
   return DenseElementsAttr::getFromRawBuffer(from.clone(sizes), bytes);
 }
 
-static DenseElementsAttr foldIntegers(StringRef name, DenseElementsAttr left,
-                                      DenseElementsAttr right, RankedTensorType type) {
-  if (!left || !right || !left.isSplat() || !right.isSplat() ||
-      left.getElementType() != right.getElementType() ||
-      !llvm::is_contained({"add", "sub", "mul"}, name))
+/// Far more than positions and statistics take, and few enough to keep the file small.
+constexpr int64_t kMostFolded = 1 << 20;
+
+/// `compute` of the first and last operands' elements, which broadcast to `type`.
+template <typename Element, typename Compute>
+static DenseElementsAttr mapElements(ArrayRef<DenseElementsAttr> operands, ShapedType type,
+                                     Compute compute) {
+  bool isSplat =
+      llvm::all_of(operands, [](DenseElementsAttr operand) { return operand.isSplat(); });
+  if (!isSplat && type.getNumElements() > kMostFolded)
     return nullptr;
-  APInt x = left.getSplatValue<APInt>(), y = right.getSplatValue<APInt>();
-  return DenseElementsAttr::get(type, name == "add" ? x + y : name == "sub" ? x - y : x * y);
+  auto read = [&](DenseElementsAttr operand, int64_t position) {
+    int64_t offset = 0, stride = 1;
+    for (auto [size, own] :
+         llvm::zip(llvm::reverse(type.getShape()), llvm::reverse(operand.getType().getShape()))) {
+      offset += position % size % own * stride;
+      position /= size;
+      stride *= own;
+    }
+    return operand.getValues<Element>()[offset];
+  };
+  auto results =
+      llvm::map_to_vector(llvm::seq<int64_t>(isSplat ? 1 : type.getNumElements()), [&](int64_t i) {
+        return compute(read(operands.front(), i), read(operands.back(), i));
+      });
+  return DenseElementsAttr::get(type, ArrayRef(results));
 }
 
-DenseElementsAttr foldArithmetic(StringRef name, ArrayRef<DenseElementsAttr> operands,
-                                 RankedTensorType type) {
-  if (type.getElementType().isInteger())
-    return foldIntegers(name, operands.front(), operands.back(), type);
+static DenseElementsAttr foldIntegers(StringRef name, ArrayRef<DenseElementsAttr> operands,
+                                      ShapedType type) {
+  using Number = const APInt &;
+  auto compute = llvm::StringSwitch<APInt (*)(Number, Number)>(name)
+                     .Case("add", [](Number x, Number y) { return x + y; })
+                     .Case("sub", [](Number x, Number y) { return x - y; })
+                     .Case("mul", [](Number x, Number y) { return x * y; })
+                     .Case("equal", [](Number x, Number y) { return APInt(1, x == y); })
+                     .Case("greater", [](Number x, Number y) { return APInt(1, x.sgt(y)); })
+                     .Case("greater_equal", [](Number x, Number y) { return APInt(1, x.sge(y)); })
+                     .Case("logical_and", [](Number x, Number y) { return x & y; })
+                     .Case("logical_or", [](Number x, Number y) { return x | y; })
+                     .Case("logical_not", [](Number x, Number) { return ~x; })
+                     .Default(nullptr);
+  return compute ? mapElements<APInt>(operands, type, compute) : nullptr;
+}
+
+static DenseElementsAttr foldFloats(StringRef name, ArrayRef<DenseElementsAttr> operands,
+                                    ShapedType type) {
   auto compute = llvm::StringSwitch<float (*)(float, float)>(name)
                      .Case("add", [](float x, float y) { return x + y; })
                      .Case("sub", [](float x, float y) { return x - y; })
@@ -53,21 +86,35 @@ DenseElementsAttr foldArithmetic(StringRef name, ArrayRef<DenseElementsAttr> ope
                      .Case("reciprocal", [](float x, float) { return 1 / x; })
                      .Case("rsqrt", [](float x, float) { return float(1 / std::sqrt(double(x))); })
                      .Default(nullptr);
-  auto fits = [&](DenseElementsAttr operand) {
-    return operand && operand.getElementType().isF32() &&
-           (operand.isSplat() || operand.getType() == type);
-  };
-  if (!compute || !llvm::all_of(operands, fits))
+  return compute ? mapElements<float>(operands, type, compute) : nullptr;
+}
+
+DenseElementsAttr foldArithmetic(StringRef name, ArrayRef<DenseElementsAttr> operands,
+                                 ShapedType type) {
+  if (llvm::is_contained(operands, nullptr) ||
+      operands.front().getElementType() != operands.back().getElementType())
     return nullptr;
-  bool isSplat =
-      llvm::all_of(operands, [](DenseElementsAttr operand) { return operand.isSplat(); });
-  auto read = [](DenseElementsAttr operand, size_t i) {
-    return operand.getValues<float>()[operand.isSplat() ? 0 : i];
-  };
-  std::vector<float> results(isSplat ? 1 : type.getNumElements());
-  for (auto [i, result] : llvm::enumerate(results))
-    result = compute(read(operands.front(), i), read(operands.back(), i));
-  return DenseElementsAttr::get(type, ArrayRef(results));
+  Type element = operands.front().getElementType();
+  if (element.isInteger())
+    return foldIntegers(name, operands, type);
+  return element.isF32() ? foldFloats(name, operands, type) : nullptr;
+}
+
+DenseElementsAttr foldIntegerCast(DenseElementsAttr input, Type element) {
+  if (!input || !input.getElementType().isInteger())
+    return nullptr;
+  bool isSigned = !input.getElementType().isInteger(1);
+  ShapedType type = input.getType().clone(element);
+  if (auto real = dyn_cast<FloatType>(element))
+    return mapElements<APInt>(input, type, [&](const APInt &x, const APInt &) {
+      APFloat result(real.getFloatSemantics());
+      result.convertFromAPInt(x, isSigned, APFloat::rmNearestTiesToEven);
+      return result;
+    });
+  unsigned width = element.getIntOrFloatBitWidth();
+  return mapElements<APInt>(input, type, [&](const APInt &x, const APInt &) {
+    return width == 1 ? APInt(1, !x.isZero()) : isSigned ? x.sextOrTrunc(width) : x.zext(width);
+  });
 }
 
 } // namespace kina::to_tosa

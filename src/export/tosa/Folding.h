@@ -8,9 +8,12 @@ namespace kina::to_tosa {
 /// Null for an element type of less than a byte.
 DenseElementsAttr foldTranspose(DenseElementsAttr input, ArrayRef<int64_t> permutation);
 
-/// The f32 arithmetic of a batch norm's statistics, and that of an unrolled loop's counter. Null
-/// for any other op, or if an operand is null or is neither one number nor of the result's type.
+// These cover a batch norm's statistics, an unrolled loop's counter, and the positions and masks
+// that would otherwise make a model need int64. They give null for the rest, and for a null
+// operand.
+
 DenseElementsAttr foldArithmetic(StringRef name, ArrayRef<DenseElementsAttr> operands,
-                                 RankedTensorType type);
+                                 ShapedType type);
+DenseElementsAttr foldIntegerCast(DenseElementsAttr input, Type element);
 
 } // namespace kina::to_tosa

@@ -1,19 +1,9 @@
-// Gathers and scatters. TOSA has one of each, on [batch, rows, row] with i32 indices [batch,
-// count].
+// Gathers and scatters, as TOSA's one of each.
 #include "export/tosa/TorchOp.h"
 
 namespace kina::to_tosa {
 
-/// Neither op takes booleans.
-static Node movable(Node x) { return x.isBool() ? x.to(x.b->getI8Type()) : x; }
-
 static Node asI32(Node indices) { return indices.to(indices.b->getI32Type()); }
-
-static Node gather(Node rows, Node indices) {
-  rows = movable(rows);
-  return rows.op("gather", {rows.size(0), indices.size(1), rows.size(2)}, rows.element(),
-                 indices.value);
-}
 
 /// TOSA's scatter may not name a row twice, so each row looks at every update instead. `kind` is
 /// that of a reduction, or `last`.
@@ -170,8 +160,7 @@ static LogicalResult convertIndexPut(TorchOp &op) {
   Node updates = read(2).broadcast(shape).reshape({1, indices.size(1), rows.size(2)});
   // PyTorch too leaves it open what a repeated index does, unless it accumulates.
   if (!accumulates && indices.size(1) <= rows.size(1))
-    return op.yield(rows.op("scatter", rows.shape(), rows.element(), {indices.value, updates.value})
-                        .reshape(x.shape()));
+    return op.yield(scatter(rows, indices, updates).reshape(x.shape()));
   FailureOr<Node> combined = combineRows(op, rows, indices, updates, accumulates ? "sum" : "last");
   KINA_TRY(combined);
   return op.yield(combined->reshape(x.shape()));

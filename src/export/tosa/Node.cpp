@@ -173,6 +173,8 @@ Node Node::to(Type type) const {
   Type i32 = b->getI32Type(), f32 = b->getF32Type();
   if (element() == type)
     return *this;
+  if (DenseElementsAttr folded = foldIntegerCast(constant(), type))
+    return with(b->constant(folded));
   if (type.isInteger(1))
     return isFloat() || element().isInteger(64) ? !(*this == 0) : cast(*this, type);
   if (isFloat() && isa<FloatType>(type))
@@ -301,6 +303,23 @@ Node Node::reduce(StringRef kind, int64_t dim) const {
     return x.op(("reduce_" + kind).str(), withSize(x.shape(), axis, 1), element(), {},
                 axisOf(*b, axis));
   });
+}
+
+/// TOSA moves rows of i64 only with indices of i64.
+static Value indicesFor(Node rows, Node indices) {
+  return (rows.element().isInteger(64) ? indices.to(rows.element()) : indices).value;
+}
+
+Node gather(Node rows, Node indices) {
+  rows = movable(rows);
+  return rows.op("gather", {rows.size(0), indices.size(1), rows.size(2)}, rows.element(),
+                 indicesFor(rows, indices));
+}
+
+Node scatter(Node rows, Node indices, Node updates) {
+  rows = movable(rows);
+  return rows.op("scatter", rows.shape(), rows.element(),
+                 {indicesFor(rows, indices), movable(updates).value});
 }
 
 Node concat(ArrayRef<Node> parts, int64_t dim) {

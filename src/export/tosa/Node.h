@@ -67,6 +67,11 @@ Node iota(TosaBuilder &b, int64_t length, Type integer, int64_t rank = 1);
 /// The most operands that TOSA's level 8K lets one op have. `concat` makes a tree of more.
 constexpr size_t kMostParts = 64;
 Node concat(ArrayRef<Node> parts, int64_t dim);
+/// These take [batch, rows, row] and i32 indices [batch, count]. Booleans come back as `movable`
+/// gives them. A scatter may not name a row twice.
+Node gather(Node rows, Node indices);
+Node scatter(Node rows, Node indices, Node updates);
+inline Node movable(Node x) { return x.isBool() ? x.to(x.b->getI8Type()) : x; }
 Node select(Node condition, Node ifTrue, Node ifFalse);
 /// The shape that these broadcast to, if they do.
 Dims commonShape(ArrayRef<int64_t> left, ArrayRef<int64_t> right);

@@ -79,8 +79,7 @@ static LogicalResult convertSort(TorchOp &op) {
   isBefore = isBefore | (isTied & (position > position.reshape(length)));
   Node places = isBefore.to(i32).reduce("sum", 2).reshape({rows, length});
   auto permuted = [&](Node items) {
-    Node moved = items.op("scatter", items.shape(), items.element(), {places.value, items.value});
-    return moved.reshape(x.shape()).moveDim(last, dim);
+    return scatter(items, places, items).reshape(x.shape()).moveDim(last, dim);
   };
   return op.yield({permuted(own), permuted(position.broadcast(own.shape()))});
 }
