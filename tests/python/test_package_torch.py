@@ -5,6 +5,7 @@ import re
 
 import harness
 import kina
+import numpy as np
 import pytest
 import torch
 from kina import _safetensors
@@ -86,6 +87,16 @@ def test_an_export_keeps_the_relations_between_sizes():
     for sizes in ((2, 7), (9, 18)):
         with pytest.raises(kina.RunError):
             run(*map(torch.ones, sizes))
+
+
+def test_an_export_keeps_branches_and_loops():
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.exp, lambda x: 2 - x, (x,))
+        return torch.while_loop(lambda y: y.sum() < 100, lambda y: (y * 2,), (y,))[0]
+
+    run = kina.compile(kina.torch.export(function, (torch.ones(3),)).text)
+    assert_close(run(torch.ones(3)), torch.full([3], 16 * np.e))
+    assert_close(run(-torch.ones(3)), torch.full([3], 48.0))
 
 
 def test_pytorch_decomposes_what_kina_lacks():

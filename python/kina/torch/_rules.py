@@ -80,12 +80,8 @@ def _multi_head_attention(
     mask_type: int | None = None,
 ) -> Any:
     """What nn.MultiheadAttention calls when no gradient is wanted. Its mask hides where not 0."""
-    q, k, v = (
-        functional.linear(*operands).unflatten(-1, (heads, -1)).transpose(1, 2)
-        for operands in zip(
-            (query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True
-        )
-    )
+    inputs = zip((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3), strict=True)
+    q, k, v = (functional.linear(*i).unflatten(-1, (heads, -1)).transpose(1, 2) for i in inputs)
     scores = q @ k.mT * (embed_dim // heads) ** -0.5
     if mask is not None:
         pads_keys = mask_type == 1 and mask.dim() == 2
@@ -102,10 +98,10 @@ def _encoder_layer(x: Any, embed_dim: int, heads: int, *rest: Any) -> Any:
     projections, (use_gelu, norm_first, eps) = rest[:4], rest[4:7]
     norms, up, down = (rest[7:9], rest[9:11]), rest[11:13], rest[13:15]
     mask, mask_type = (*rest[15:], None, None)[:2]
+    attention_operands: list[Any] = [*projections, mask, False, False, mask_type]
 
     def attend(x: Any) -> Any:
-        options = mask, False, False, mask_type
-        return _multi_head_attention(x, x, x, embed_dim, heads, *projections, *options)[0]
+        return _multi_head_attention(x, x, x, embed_dim, heads, *attention_operands)[0]
 
     def feed_forward(x: Any) -> Any:
         activation = functional.gelu if use_gelu else functional.relu
