@@ -6,14 +6,15 @@ cd "$(dirname "$0")/.."
 purpose=${1:-build}
 
 packages=(make cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools
-          liblld-22-dev libzstd-dev zlib1g-dev)
+          liblld-22-dev libzstd-dev zlib1g-dev libvulkan-dev)
 # The other architecture's C library, against which the runtime for --triple is built.
 if [ "$(uname -m)" = aarch64 ]; then other=amd64; else other=arm64; fi
 packages+=("libc6-dev-$other-cross")
 case $purpose in
   build) ;;
   test) packages+=(python3-venv llvm-22-tools libgtest-dev libopenblas0 qemu-user valgrind
-                   libclang-rt-22-dev openmpi-bin) ;;
+                   libclang-rt-22-dev openmpi-bin mesa-vulkan-drivers vulkan-validationlayers
+                   spirv-tools) ;;
   lint) packages+=(python3-venv libgtest-dev git clang-format-22 clang-tidy-22) ;;
   bench | package) packages+=(python3-venv) ;;
   *) echo "usage: $0 [build|test|lint|bench|package]" >&2; exit 2 ;;

@@ -1,0 +1,62 @@
+// A growing array of plain values, since the runtime has no C++ library.
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+
+namespace kina::rt::vulkan {
+
+template <typename T>
+class List {
+public:
+  List() = default;
+  List(const List &) = delete;
+  ~List() { free(items); }
+
+  /// Adds `extra` zeroed items and returns the first; null if out of memory.
+  [[nodiscard]] T *grow(size_t extra) {
+    if (!items || count + extra > capacity) {
+      size_t wanted = 2 * count + extra + 1;
+      void *larger = realloc(static_cast<void *>(items), wanted * sizeof(T));
+      if (!larger)
+        return nullptr;
+      items = static_cast<T *>(larger);
+      capacity = wanted;
+    }
+    T *first = items + count;
+    memset(static_cast<void *>(first), 0, extra * sizeof(T));
+    count += extra;
+    return first;
+  }
+  [[nodiscard]] bool add(const T &item) {
+    T *place = grow(1);
+    if (place)
+      *place = item;
+    return place;
+  }
+  [[nodiscard]] bool assign(const List &other) {
+    clear();
+    if (!grow(other.count))
+      return false;
+    if (count)
+      memcpy(items, other.items, count * sizeof(T));
+    return true;
+  }
+  void clear() { count = 0; }
+
+  bool operator==(const List &other) const {
+    return count == other.count && (!count || memcmp(items, other.items, count * sizeof(T)) == 0);
+  }
+  T &operator[](size_t position) const { return items[position]; }
+  T *begin() const { return items; }
+  T *end() const { return items + count; }
+  size_t size() const { return count; }
+  bool empty() const { return count == 0; }
+
+private:
+  T *items = nullptr;
+  size_t count = 0;
+  size_t capacity = 0;
+};
+
+} // namespace kina::rt::vulkan
