@@ -2,6 +2,8 @@
 
 #include "autodiff/Rules.h"
 
+#include "core/DeviceOps.h"
+
 namespace kina::autodiff {
 namespace {
 
@@ -37,6 +39,11 @@ void transposeBarrier(BarrierOp op, Cotangents &c) {
   auto barrier = BarrierOp::create(c.b, ValueRange(cotangents).getTypes(), cotangents);
   for (auto [input, cotangent] : llvm::zip_equal(inputs, barrier.getResults()))
     c.send(input, cotangent);
+}
+
+void transposeTransfer(TransferOp op, Cotangents &c) {
+  Value dy = c.takeWide(op);
+  c.add(op.getInput(), TransferOp::create(c.b, dy.getType(), dy, !op.getToDevice()));
 }
 
 void transposeReshape(Operation *op, Cotangents &c) {
@@ -153,7 +160,7 @@ void transposeConcat(tensor::ConcatOp op, Cotangents &c) {
 void addShapeRules(RuleTable &table) {
   using namespace tensor;
   table.linearization<CastOp, CollapseShapeOp, ExpandShapeOp, tensor::ReshapeOp, ExtractSliceOp,
-                      InsertSliceOp, ExtractOp, InsertOp, FromElementsOp, ConcatOp>(
+                      InsertSliceOp, ExtractOp, InsertOp, FromElementsOp, ConcatOp, TransferOp>(
       applyToTangents);
   table.linearization<PadOp>(linearizePad);
   table.linearization<BarrierOp>(linearizeBarrier);
@@ -167,6 +174,7 @@ void addShapeRules(RuleTable &table) {
   table.transposition<PadOp>(transposePad);
   table.transposition<ConcatOp>(transposeConcat);
   table.transposition<BarrierOp>(transposeBarrier);
+  table.transposition<TransferOp>(transposeTransfer);
 }
 
 } // namespace kina::autodiff

@@ -1,6 +1,7 @@
 #include "autodiff/Simplify.h"
 
 #include "autodiff/Loop.h"
+#include "core/DeviceOps.h"
 
 namespace kina::autodiff {
 namespace {
@@ -58,7 +59,7 @@ private:
     if (auto update = dyn_cast<DestinationStyleOpInterface>(op))
       return resolve(update.getDpsInits()[position], dim);
     if (isa<tensor::CastOp, StopGradientOp, ScatterOp, ScanOp, SortOp, FftOp, CholeskyOp,
-            SelectAndScatterOp>(op))
+            SelectAndScatterOp, TransferOp>(op))
       return resolve(op->getOperand(position), dim);
     if (auto empty = dyn_cast<tensor::EmptyOp>(op))
       return resolve(empty.getMixedSizes()[dim]);

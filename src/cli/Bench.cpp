@@ -168,9 +168,9 @@ llvm::Error timeAndReport(const Flags &flags, Program &program, ArrayRef<Tensor>
                           const ResultHandler &handler) {
   std::unique_ptr<PreparedCall> prepared;
   if (SilencedOutput silence; program.library)
-    if (llvm::Error error =
-            PreparedCall::create(program.library, program.entry, arguments, flags.threads)
-                .moveInto(prepared))
+    if (llvm::Error error = PreparedCall::create(program.library, program.entry, arguments,
+                                                 flags.threads, flags.device)
+                                .moveInto(prepared))
       return error;
   std::vector<Tensor> interpreted;
   auto call = [&] {
@@ -191,8 +191,8 @@ llvm::Error timeAndReport(const Flags &flags, Program &program, ArrayRef<Tensor>
 } // namespace
 
 llvm::Error bench(const Flags &flags) {
-  if (flags.options.profile && flags.target != Target::Cpu)
-    return llvm::createStringError("--profile needs --target=cpu");
+  if (flags.options.profile && flags.target != Target::Native)
+    return llvm::createStringError("--profile needs --target=cpu or --target=vulkan");
   return loadAndCall(flags, CacheUse::Bypass, timeAndReport);
 }
 

@@ -9,6 +9,7 @@ llvm::Error run(const Flags &flags);
 llvm::Error bench(const Flags &flags);
 llvm::Error compile(const Flags &flags);
 llvm::Error check(const Flags &flags);
+llvm::Error devices(ArrayRef<StringRef> arguments);
 
 /// Takes `mlir-opt`'s command line, and returns the exit status.
 int opt(int argc, char **argv);

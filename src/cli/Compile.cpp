@@ -17,7 +17,31 @@ static CompileOptions withAllEntries(CompileOptions options) {
   return options;
 }
 
-static llvm::Expected<std::string> emitText(llvm::MemoryBufferRef source, const Flags &flags) {
+static llvm::Error writeText(Compilation &compilation, const CpuTarget &target, TextFormat format,
+                             StringRef path) {
+  llvm::Expected<std::string> text = compilation.emitText(format, target);
+  if (!text)
+    return text.takeError();
+  if (path != "-")
+    return replaceFile(path.str(), StringRef(*text));
+  fwrite(text->data(), 1, text->size(), stdout);
+  return llvm::Error::success();
+}
+
+/// A file holds one shader, so they go to NAME.spv, NAME.1.spv and so on.
+static llvm::Error writeShaders(Compilation &compilation, const CpuTarget &target, StringRef name) {
+  llvm::Expected<std::vector<std::string>> shaders = compilation.emitShaders(target);
+  if (!shaders)
+    return shaders.takeError();
+  for (auto [number, shader] : llvm::enumerate(*shaders)) {
+    std::string path = name.str() + (number == 0 ? "" : "." + std::to_string(number)) + ".spv";
+    if (llvm::Error error = replaceFile(path, StringRef(shader)))
+      return error;
+  }
+  return llvm::Error::success();
+}
+
+static llvm::Error emit(llvm::MemoryBufferRef source, const Flags &flags, StringRef path) {
   llvm::Expected<CpuTarget> target = CpuTarget::create(flags.options.cpu, flags.options.triple);
   if (!target)
     return target.takeError();
@@ -26,9 +50,11 @@ static llvm::Expected<std::string> emitText(llvm::MemoryBufferRef source, const 
     return compilation.emitTosa(flags.parametersPath);
   if (llvm::Error error = compilation.lowerToCore())
     return error;
-  llvm::Expected<std::string> text = compilation.emitText(*flags.emit, *target);
+  llvm::Error error = flags.emit == TextFormat::SpirV && path.consume_back(".spv")
+                          ? writeShaders(compilation, *target, path)
+                          : writeText(compilation, *target, *flags.emit, path);
   llvm::errs() << compilation.takeWarnings();
-  return text;
+  return error;
 }
 
 static llvm::Error writeLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
@@ -41,13 +67,14 @@ static llvm::Error writeLibrary(llvm::MemoryBufferRef source, const Flags &flags
 }
 
 /// For a program that loads it at once, and so has no use for a header.
-static llvm::Expected<std::string> emitLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
+static llvm::Error pipeLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
   llvm::Expected<CompiledProgram> program =
       buildProgram(source, withAllEntries(flags.options), flags.settings, CacheUse::ReadAndWrite);
   if (!program)
     return program.takeError();
   llvm::errs() << program->warnings;
-  return std::move(program->library);
+  fwrite(program->library.data(), 1, program->library.size(), stdout);
+  return llvm::Error::success();
 }
 
 llvm::Error compile(const Flags &flags) {
@@ -55,7 +82,7 @@ llvm::Error compile(const Flags &flags) {
   bool isPiped = flags.outputPath == "-" && !llvm::outs().is_displayed();
   if (!flags.emit && !isPiped && !libraryKindOf(path))
     return llvm::make_error<UsageError>("compile needs -o NAME.so, -o NAME.a, or --emit=FORMAT");
-  if (flags.target != Target::Cpu && flags.emit != TextFormat::Core)
+  if (flags.target != Target::Native && flags.emit != TextFormat::Core)
     return llvm::createStringError("--target=ref has nothing to compile but --emit=core");
   auto source = readSource(flags.file);
   if (!source)
@@ -63,15 +90,9 @@ llvm::Error compile(const Flags &flags) {
   if (isLibrary(**source))
     return llvm::createStringError("'" + flags.file + "' is already compiled");
 
-  if (!flags.emit && !isPiped)
-    return writeLibrary(**source, flags);
-  llvm::Expected<std::string> output = (flags.emit ? emitText : emitLibrary)(**source, flags);
-  if (!output)
-    return output.takeError();
-  if (path != "-")
-    return replaceFile(path.str(), StringRef(*output));
-  fwrite(output->data(), 1, output->size(), stdout);
-  return llvm::Error::success();
+  if (flags.emit)
+    return emit(**source, flags, path);
+  return isPiped ? pipeLibrary(**source, flags) : writeLibrary(**source, flags);
 }
 
 static std::string formatParameters(ArrayRef<Parameter> parameters) {

@@ -12,10 +12,6 @@ using llvm::Error;
 
 Error misuse(const Twine &message) { return llvm::make_error<UsageError>(message); }
 
-Error unavailable(const Twine &what) {
-  return llvm::createStringError(what + " is not available in this version of Kina");
-}
-
 constexpr unsigned maskOf(Command command) { return 1U << unsigned(command); }
 constexpr unsigned kRun = maskOf(Command::Run), kBench = maskOf(Command::Bench),
                    kCompile = maskOf(Command::Compile), kCalls = kRun | kBench,
@@ -66,13 +62,12 @@ Error addPositions(std::vector<unsigned> &positions, StringRef list) {
 }
 
 Error setTarget(Flags &flags, StringRef name) {
-  if (name == "cpu" || name == "llvm-cpu")
-    return set(flags.target, Target::Cpu);
+  flags.options.vulkan = name == "vulkan" || name == "vulkan-spirv";
+  if (flags.options.vulkan || name == "cpu" || name == "llvm-cpu")
+    return set(flags.target, Target::Native);
   if (name == "ref" || name == "vmla" || name == "vmvx")
     return set(flags.target, Target::Reference);
-  if (name == "vulkan" || name == "vulkan-spirv")
-    return unavailable("the Vulkan target");
-  return misuse("unknown target '" + name + "': use cpu or ref");
+  return misuse("unknown target '" + name + "': use cpu, vulkan or ref");
 }
 
 Error setEmit(Flags &flags, StringRef name) {
@@ -82,12 +77,18 @@ Error setEmit(Flags &flags, StringRef name) {
                    .Case("tosa", TextFormat::Tosa)
                    .Case("llvm", TextFormat::LlvmIr)
                    .Case("asm", TextFormat::Assembly)
+                   .Case("spirv", TextFormat::SpirV)
                    .Default(std::nullopt);
   if (flags.emit)
     return Error::success();
-  if (name == "spirv")
-    return unavailable("--emit=" + name);
-  return misuse("unknown format '" + name + "': use core, optimized, tosa, llvm or asm");
+  return misuse("unknown format '" + name + "': use core, optimized, tosa, llvm, asm or spirv");
+}
+
+Error setDevice(Flags &flags, StringRef number) {
+  constexpr int kMostDevices = 1024;
+  Error error = setNumber(flags.device, number, 0, kMostDevices - 1);
+  ++flags.device;
+  return error;
 }
 
 constexpr int kMostThreads = 1024;
@@ -119,9 +120,12 @@ constexpr Flag kFlags[] = {
      [](Flags &f, StringRef v) { return set(f.outputPath, v); }},
     {"name", "NAME", kCompile, "how the header's C names begin; default: the library's file name",
      [](Flags &f, StringRef v) { return set(f.libraryName, v); }},
-    {"emit", "FORMAT", kCompile, "write text, not a library: core, optimized, tosa, llvm or asm",
-     setEmit},
-    {"target", "NAME", kBuilds, "cpu (default), or ref for the reference interpreter", setTarget},
+    {"emit", "FORMAT", kCompile,
+     "write text, not a library: core, optimized, tosa, llvm, asm or spirv", setEmit},
+    {"target", "NAME", kBuilds, "cpu (default), vulkan, or ref for the reference interpreter",
+     setTarget},
+    {"device", "N", kCalls, "a Vulkan device's number in `kina devices`; default: the best",
+     setDevice},
     {"cpu", "NAME", kBuilds, "an LLVM processor name, such as x86-64-v3; default: this machine",
      [](Flags &f, StringRef v) { return set(f.options.cpu, v); }},
     {"triple", "TRIPLE", kBuilds, "cross-compile, such as for aarch64-linux-gnu",

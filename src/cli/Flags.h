@@ -6,17 +6,19 @@
 namespace kina::cli {
 
 enum class Command : uint8_t { Run, Bench, Compile, Check };
-enum class Target : uint8_t { Cpu, Reference };
+enum class Target : uint8_t { Native, Reference };
 
 struct Flags {
   Command command = Command::Run;
   bool wantsHelp = false;
   std::string file;
-  Target target = Target::Cpu;
+  Target target = Target::Native;
   CompileOptions options;
   CompilerSettings settings;
   /// 0: all that are allowed.
   int threads = 0;
+  /// As in `kina_options`.
+  int device = 0;
 
   std::vector<std::string> inputs;
   std::string parametersPath;

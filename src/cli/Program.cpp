@@ -39,7 +39,7 @@ static llvm::Error loadReference(Program &program, const Flags &flags) {
 
 static llvm::Error loadCompiled(Program &program, const Flags &flags) {
   const CompileOptions &options = flags.options;
-  if (flags.target != Target::Cpu || flags.verify || !options.gradients.empty() ||
+  if (flags.target != Target::Native || flags.verify || !options.gradients.empty() ||
       !options.cpu.empty() || !options.triple.empty() || !options.reuseMemory)
     return program.error("this is a compiled library; --target=ref, --verify, --grad, --cpu, "
                          "--triple and --no-memory-reuse need the source");
@@ -47,6 +47,9 @@ static llvm::Error loadCompiled(Program &program, const Flags &flags) {
                                              : Library::open(flags.file))
                               .moveInto(program.library))
     return program.error(toString(std::move(error)));
+  if ((options.vulkan || flags.device != 0) &&
+      !(program.library->interface().flags & KINA_LIBRARY_USES_VULKAN))
+    return program.error("the library was not compiled with --target=vulkan");
   ArrayRef<Signature> entries = program.library->signatures();
   auto names = llvm::map_to_vector(entries, [](const Signature &entry) { return entry.name; });
   if (llvm::Error error = chooseEntry(names, options.function).moveInto(program.entry))
@@ -70,6 +73,8 @@ static llvm::Error loadNative(Program &program, const Flags &flags, CacheUse cac
   llvm::errs() << compiled->warnings;
   if (llvm::Error error = Library::fromBytes(compiled->library).moveInto(program.library))
     return error;
+  if (flags.device != 0 && !(program.library->interface().flags & KINA_LIBRARY_USES_VULKAN))
+    return program.error("--device needs --target=vulkan, or a program with @device tensors");
   program.signature = program.library->signatures().front();
   program.place = compiled->entryPlace;
   return llvm::Error::success();
@@ -81,9 +86,9 @@ llvm::Expected<Program> Program::load(const Flags &flags, CacheUse cacheUse) {
   if (llvm::Error error = readSource(flags.file).moveInto(program.source))
     return error;
   program.place = program.source->getBufferIdentifier();
-  if (llvm::Error error = isLibrary(*program.source)    ? loadCompiled(program, flags)
-                          : flags.target == Target::Cpu ? loadNative(program, flags, cacheUse)
-                                                        : loadReference(program, flags))
+  if (llvm::Error error = isLibrary(*program.source)       ? loadCompiled(program, flags)
+                          : flags.target == Target::Native ? loadNative(program, flags, cacheUse)
+                                                           : loadReference(program, flags))
     return error;
   program.compileMilliseconds =
       std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();

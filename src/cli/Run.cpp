@@ -5,10 +5,11 @@
 namespace kina::cli {
 
 static llvm::Expected<std::vector<Tensor>> call(Program &program, ArrayRef<Tensor> arguments,
-                                                int threads) {
+                                                const Flags &flags) {
   if (!program.library)
     return program.reference->interpret(arguments);
-  auto prepared = PreparedCall::create(program.library, program.entry, arguments, threads);
+  auto prepared =
+      PreparedCall::create(program.library, program.entry, arguments, flags.threads, flags.device);
   if (!prepared)
     return prepared.takeError();
   if (llvm::Error error = (*prepared)->run())
@@ -21,7 +22,7 @@ static llvm::Error runOnce(const Flags &flags, Program &program, ArrayRef<Tensor
   if (isFirstRank())
     printf("EXEC @%s\n", program.signature.name.c_str());
   fflush(stdout);
-  llvm::Expected<std::vector<Tensor>> results = call(program, arguments, flags.threads);
+  llvm::Expected<std::vector<Tensor>> results = call(program, arguments, flags);
   if (!results)
     return results.takeError();
   return handler.handle(*results);

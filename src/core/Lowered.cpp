@@ -1,5 +1,7 @@
 #include "core/Lowered.h"
 
+#include "core/DeviceOps.h"
+
 namespace kina {
 
 int64_t elementBytes(Type element) {
@@ -56,7 +58,7 @@ OpFoldResult sizeOf(Value tensor, int64_t dim) {
     }
     if (auto update = dyn_cast_or_null<DestinationStyleOpInterface>(op))
       tensor = update.getTiedOpOperand(cast<OpResult>(tensor))->get();
-    else if (isa_and_nonnull<BarrierOp>(op))
+    else if (isa_and_nonnull<BarrierOp, TransferOp>(op))
       tensor = op->getOperand(cast<OpResult>(tensor).getResultNumber());
     else
       return findDimOp(tensor, dim);

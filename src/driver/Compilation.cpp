@@ -2,7 +2,9 @@
 
 #include "autodiff/Autodiff.h"
 #include "codegen/cpu/Codegen.h"
+#include "codegen/vulkan/Codegen.h"
 #include "core/Entry.h"
+#include "core/Placement.h"
 #include "driver/Entries.h"
 #include "export/tosa/Export.h"
 #include "export/tosa/Parameters.h"
@@ -96,8 +98,15 @@ llvm::Error Compilation::lowerToCore(Purpose purpose) {
   return llvm::Error::success();
 }
 
+bool Compilation::usesGpu() { return options.vulkan || (*module)->hasAttr(kMixedAttr); }
+
 llvm::Error Compilation::optimize(const CpuTarget &target) {
-  auto addPasses = [&](OpPassManager &passes) { addOptimizePasses(passes, target); };
+  (*module)->removeAttr(kMixedAttr);
+  if (!options.vulkan && hasTransfers(*module))
+    (*module)->setAttr(kMixedAttr, UnitAttr::get(&context));
+  auto addPasses = [&](OpPassManager &passes) {
+    usesGpu() ? addOptimizePasses(passes, target, GpuTarget()) : addOptimizePasses(passes, target);
+  };
   if (failed(timed("optimize", [&] { return runPasses(*module, addPasses); })))
     return diagnostics.takeError();
   return llvm::Error::success();
@@ -105,6 +114,8 @@ llvm::Error Compilation::optimize(const CpuTarget &target) {
 
 llvm::Expected<std::vector<std::string>> Compilation::generate(const CpuTarget &target,
                                                                std::optional<TextFormat> text) {
+  bool wantsShaders = text == TextFormat::SpirV || text == TextFormat::SpirVBinary;
+  options.vulkan |= wantsShaders && !hasTransfers(*module);
   if (llvm::Error error = optimize(target))
     return error;
   cpu::CodegenOptions codegen{cpu::CodeFormat::Object, options.reuseMemory, options.profile,
@@ -112,8 +123,14 @@ llvm::Expected<std::vector<std::string>> Compilation::generate(const CpuTarget &
   if (text)
     codegen.format =
         text == TextFormat::LlvmIr ? cpu::CodeFormat::LlvmIr : cpu::CodeFormat::Assembly;
-  FailureOr<std::vector<std::string>> code =
-      timed("generate code", [&] { return cpu::generateCode(*module, entries, target, codegen); });
+  FailureOr<std::vector<std::string>> code = timed("generate code", [&] {
+    if (wantsShaders)
+      return vulkan::generateShaders(text == TextFormat::SpirV ? vulkan::ShaderFormat::Mlir
+                                                               : vulkan::ShaderFormat::Binary,
+                                     *module, entries, target, GpuTarget(), codegen);
+    return usesGpu() ? vulkan::generateCode(*module, entries, target, GpuTarget(), codegen)
+                     : cpu::generateCode(*module, entries, target, codegen);
+  });
   if (failed(code))
     return diagnostics.takeError();
   return std::move(*code);
@@ -130,7 +147,8 @@ llvm::Expected<std::string> Compilation::emitLibrary(const CpuTarget &target,
 }
 
 llvm::Expected<std::string> Compilation::emitText(TextFormat format, const CpuTarget &target) {
-  if (format == TextFormat::LlvmIr || format == TextFormat::Assembly) {
+  if (format == TextFormat::LlvmIr || format == TextFormat::Assembly ||
+      format == TextFormat::SpirV) {
     llvm::Expected<std::vector<std::string>> code = generate(target, format);
     if (!code)
       return code.takeError();

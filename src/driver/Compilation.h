@@ -17,7 +17,7 @@ void registerAllDialects(DialectRegistry &registry);
 void registerAllPasses();
 
 enum class Purpose { Check, Compile };
-enum class TextFormat { Core, Optimized, Tosa, LlvmIr, Assembly };
+enum class TextFormat { Core, Optimized, Tosa, LlvmIr, Assembly, SpirV, SpirVBinary };
 
 /// One program on its way down. After an error, only `takeWarnings` may be called.
 class Compilation {
@@ -45,6 +45,9 @@ public:
   llvm::Expected<std::vector<Tensor>> interpret(ArrayRef<Tensor> arguments);
 
   /// Each of these uses up the IR.
+  llvm::Expected<std::vector<std::string>> emitShaders(const CpuTarget &host) {
+    return generate(host, TextFormat::SpirVBinary);
+  }
   llvm::Expected<std::string> emitText(TextFormat format, const CpuTarget &target);
   llvm::Expected<std::string> emitLibrary(const CpuTarget &target, const LinkOptions &link = {});
 
@@ -57,6 +60,7 @@ private:
   std::string printModule();
   LogicalResult prepareEntries();
   LogicalResult describeEntries();
+  bool usesGpu();
   llvm::Error optimize(const CpuTarget &target);
   llvm::Expected<std::vector<std::string>> generate(const CpuTarget &target,
                                                     std::optional<TextFormat> text);

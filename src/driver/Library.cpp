@@ -122,7 +122,7 @@ llvm::Error PreparedCall::copyStreamedArguments() {
 llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_ptr<Library> library,
                                                                    size_t entry,
                                                                    std::vector<Tensor> arguments,
-                                                                   int threads) {
+                                                                   int threads, int device) {
   auto call = std::make_unique<PreparedCall>();
   call->library = std::move(library);
   call->entry = int32_t(entry);
@@ -145,6 +145,7 @@ llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_p
   const kina_library &interface = call->library->interface();
   kina_options options = KINA_DEFAULT_OPTIONS;
   options.threads = threads;
+  options.device = device;
   options.io.user = call.get();
   options.io.constant_read = [](void *self, int32_t, int32_t argument) {
     static_cast<PreparedCall *>(self)->argumentValues[argument].evict();

@@ -19,6 +19,8 @@ struct CompileOptions {
   /// Arguments whose gradients follow the results.
   std::vector<unsigned> gradients;
 
+  /// Puts the whole program on a Vulkan device, and not only its `@device` tensors.
+  bool vulkan = false;
   /// Both empty: this machine.
   std::string cpu;
   std::string triple;

@@ -1,6 +1,8 @@
 // Constants and the tensor dialect: ops that move elements without computing on them.
 #include "interp/Body.h"
 
+#include "core/DeviceOps.h"
+
 namespace kina::interp {
 
 static LogicalResult evaluateConstant(arith::ConstantOp op, Invocation &call) {
@@ -233,6 +235,7 @@ void addTensorEvaluators(EvaluatorTable &table) {
   // Every op's results are checked against their types, which is all that a cast does.
   table[tensor::CastOp::getOperationName()] = forwardOperands;
   table[BarrierOp::getOperationName()] = forwardOperands;
+  table[TransferOp::getOperationName()] = forwardOperands;
 }
 
 } // namespace kina::interp

@@ -4,6 +4,7 @@
 #include "lang/Batch.h"
 
 #include "core/CollectiveOps.h"
+#include "core/DeviceOps.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -172,7 +173,7 @@ private:
           return just(b.reshape(lookUp(reshape.getSrc()).value,
                                 prepended(count, b.sizes(reshape.getType().getShape()))));
         })
-        .Case<tensor::CastOp, AllSumOp, StopGradientOp>([&](Operation *) -> Results {
+        .Case<tensor::CastOp, AllSumOp, StopGradientOp, TransferOp>([&](Operation *) -> Results {
           return just(copyBatched(op, spread(op->getOperands()))->getResult(0));
         })
         .Case([&](tensor::ConcatOp concat) -> Results {

@@ -1,5 +1,7 @@
 #include "lang/Builtins.h"
 
+#include "core/DeviceOps.h"
+
 #include "llvm/Support/ProgramStack.h"
 
 namespace kina::lang {
@@ -45,6 +47,22 @@ const Array *Elaborator::withValue(const Array &like, Value value) {
   auto *array = make<Array>(like.element, like.shape, like.place, value);
   array->freedom = like.freedom;
   return array;
+}
+
+const Array *Elaborator::moveTo(const Array &array, Place place) {
+  Value value = array.value;
+  if (array.rank() > 0 && (place == Place::Device) != (array.place == Place::Device))
+    value = TransferOp::create(b, value.getType(), value, place == Place::Device);
+  return make<Array>(array.element, array.shape, place, value);
+}
+
+Ref Elaborator::placeNew(Ref tree) {
+  return mapLeaves(tree, [&](Ref leaf) -> Ref {
+    const auto *array = cast<Array>(leaf);
+    if (placeOf(array) != Place::Device)
+      return array;
+    return moveTo(Array(array->element, array->shape, Place::Host, array->value), Place::Device);
+  });
 }
 
 Ref Elaborator::withValues(Ref term, ValueRange values) {

@@ -78,6 +78,9 @@ public:
   Ref integer(Size size);
   /// `like` with another IR value.
   const Array *withValue(const Array &like, Value value);
+  const Array *moveTo(const Array &array, Place place);
+  /// Moves tensors that the host has just made to the places that their types name.
+  Ref placeNew(Ref tree);
   /// The term with each of its tensors standing for the next of `values`.
   Ref withValues(Ref term, ValueRange values);
   /// Rebuilds a term's tuples and records around new leaves; null if one is.

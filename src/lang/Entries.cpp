@@ -122,6 +122,8 @@ FailureOr<Inputs> declareInputs(Elaborator &e, const FunctionSyntax &function, F
   }
   for (auto &[array, name] : named)
     bindDimensions(e, *array, name, variables, sources, true);
+  for (Ref &term : inputs.terms)
+    term = e.placeNew(term);
 
   if (!variables.empty())
     inputs.spelling =

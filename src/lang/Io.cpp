@@ -82,7 +82,7 @@ Ref load(Elaborator &e, const Call &call) {
   }
   auto op =
       LoadOp::create(e.b, types, cast<String>(call[0].term)->text, *names, signsOf(written->type));
-  return e.withValues(written->type, op.getResults());
+  return e.placeNew(e.withValues(written->type, op.getResults()));
 }
 
 Ref save(Elaborator &e, const Call &call) {

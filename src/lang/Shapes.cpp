@@ -188,16 +188,13 @@ Ref pad(Elaborator &e, const Call &call) {
       e.b.pad(array->value, filler, *low, *high, SmallVector<int64_t>(low->size())));
 }
 
-/// The CPU target keeps both places in one memory, so a move changes only the type.
 Ref to(Elaborator &e, const Call &call) {
   const auto *place = dyn_cast<PlaceTerm>(call[1].term);
   if (!place)
     return e.error(call[1].span, "expected `@host` or `@device`, found " + describe(call[1].term));
   Ref tree = settle(e, call[0]);
-  return !tree ? nullptr : e.mapLeaves(tree, [&](Ref leaf) {
-    const auto *array = cast<Array>(leaf);
-    return e.make<Array>(array->element, array->shape, place->place, array->value);
-  });
+  auto move = [&](Ref leaf) { return e.moveTo(*cast<Array>(leaf), place->place); };
+  return tree ? e.mapLeaves(tree, move) : nullptr;
 }
 
 } // namespace
@@ -215,8 +212,9 @@ Ref elaborateTensorLiteral(Elaborator &e, const Node &node, Frame &frame) {
       return nullptr;
   }
   e.at(node.span);
+  auto placed = [&](Value value) { return e.placeNew(e.withValue(*type, value)); };
   if (scalars.size() == 1)
-    return e.withValue(*type, e.b.fill(emitSizes(e.b, type->shape), scalars[0]));
+    return placed(e.b.fill(emitSizes(e.b, type->shape), scalars[0]));
   std::optional<Size> count = elementCountOf(type->shape);
   if (count != Size(scalars.size()))
     return e.error(node.span, describe(type) + " takes one value" +
@@ -225,11 +223,10 @@ Ref elaborateTensorLiteral(Elaborator &e, const Node &node, Frame &frame) {
   SmallVector<Attribute> constants(scalars.size());
   for (auto [scalar, constant] : llvm::zip_equal(scalars, constants))
     if (!matchPattern(scalar, m_Constant(&constant)))
-      return e.withValue(*type, tensor::FromElementsOp::create(e.b, e.typeOf(*type), scalars));
+      return placed(tensor::FromElementsOp::create(e.b, e.typeOf(*type), scalars));
   if (scalars.empty())
-    return e.withValue(*type, e.b.zeros(emitSizes(e.b, type->shape), e.typeOf(type->element)));
-  return e.withValue(
-      *type, arith::ConstantOp::create(e.b, DenseElementsAttr::get(e.typeOf(*type), constants)));
+    return placed(e.b.zeros(emitSizes(e.b, type->shape), e.typeOf(type->element)));
+  return placed(arith::ConstantOp::create(e.b, DenseElementsAttr::get(e.typeOf(*type), constants)));
 }
 
 void defineShapes(Elaborator &e) {

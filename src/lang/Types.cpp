@@ -138,7 +138,7 @@ Ref Elaborator::conform(Argument value, Ref type, const Twine &what) {
     return error(value.span, what + " must be on " +
                                  (wanted->place == Place::Host ? "@host" : "@device") +
                                  "; `to` moves a tensor");
-  return make<Array>(array->element, array->shape, wanted->place, array->value);
+  return moveTo(*array, wanted->place);
 }
 
 namespace {

@@ -1,7 +1,9 @@
 #include "optimize/Optimize.h"
 
 #include "core/Inline.h"
+#include "core/Placement.h"
 #include "optimize/Collectives.h"
+#include "optimize/DeviceScalars.h"
 #include "optimize/LowerEffects.h"
 #include "optimize/NamedOps.h"
 #include "optimize/Steps.h"
@@ -61,6 +63,8 @@ constexpr Step kSimplify{"kina-simplify", "Fold, merge identical ops and drop de
 /// The pipeline, in order.
 constexpr Step kSteps[] = {
     {"kina-inline", "Inline every call and drop private functions", onModule<inlineIntoEntries>},
+    {"kina-drop-transfers", "Drop the transfers of a program that is wholly on the GPU",
+     onModule<dropNeedlessTransfers>, Processor::Gpu},
     {"kina-merge-sums", "Send small sums over ranks in one message", onFunctions<mergeSums>},
     {"kina-lower-collectives", "Turn collectives into calls of the runtime",
      onFunctions<lowerCollectives>},
@@ -87,7 +91,9 @@ constexpr Step kSteps[] = {
     {"kina-lower-irregular-generics", "Turn generics that no emitter takes into plain loops",
      onFunctions<lowerIrregularGenerics>},
     {"kina-scalarize", "Keep tiny tensors in scalars, also across loops and branches",
-     onFunctions<scalarize>},
+     onFunctions<scalarize>, Processor::Cpu},
+    {"kina-scalarize-for-device", "Keep rank-0 tensors, and sizes and offsets, in scalars",
+     onFunctions<scalarizeForDevice>, Processor::Gpu},
     kSimplify,
     {"kina-propagate-layouts", "Keep a convolution's layout until the next one",
      onFunctions<propagateLayouts>},
@@ -103,6 +109,9 @@ constexpr Step kSteps[] = {
      onFunctions<fuseDequantization>, Processor::Cpu},
     {"kina-set-encoding", "Pack the operands of contractions for the target's register tile",
      onFunctions<setEncodings>, Processor::Cpu},
+    {"kina-set-host-encoding",
+     "The same for the contractions that a mixed program leaves to the host",
+     onFunctions<setHostEncodings>, Processor::Gpu},
     // After the encoding, so that weights are packed once.
     {"kina-hoist-invariants", "Move out of loops what they do not change",
      onFunctions<hoistInvariants>},
@@ -111,6 +120,8 @@ constexpr Step kSteps[] = {
     kSimplify,
     {"kina-prepare-for-planning", "Drop barriers, rotate loops and give each update its own target",
      onFunctions<prepareForPlanning>},
+    {"kina-keep-scalars-on-device", "Make tensors of the scalars that the host need not wait for",
+     onFunctions<keepScalarsOnDevice>, Processor::Gpu},
 };
 
 /// For `kina opt` alone.
@@ -158,10 +169,10 @@ void addOptimizePasses(OpPassManager &passes, const CpuTarget &target) {
       passes.addPass(std::make_unique<StepPass>(step, target));
 }
 
-void addOptimizePasses(OpPassManager &passes, const GpuTarget & /*target*/) {
+void addOptimizePasses(OpPassManager &passes, const CpuTarget &host, const GpuTarget & /*device*/) {
   for (const Step &step : kSteps)
     if (step.only != Processor::Cpu)
-      passes.addPass(std::make_unique<StepPass>(step, CpuTarget()));
+      passes.addPass(std::make_unique<StepPass>(step, host));
 }
 
 void registerOptimizePasses() {

@@ -11,7 +11,7 @@ namespace kina {
 
 /// Takes core IR with no derivative requests left, whose public functions are the entries.
 void addOptimizePasses(OpPassManager &passes, const CpuTarget &target);
-void addOptimizePasses(OpPassManager &passes, const GpuTarget &target);
+void addOptimizePasses(OpPassManager &passes, const CpuTarget &host, const GpuTarget &device);
 
 /// Makes each pass available to `kina opt`.
 void registerOptimizePasses();

@@ -1,6 +1,7 @@
 // Each op on tiny tensors becomes scalar ops between tensor.extract and tensor.from_elements. Those
 // cancel, so loop counters, offsets and small states never touch memory.
 
+#include "optimize/DeviceScalars.h"
 #include "optimize/Indexing.h"
 #include "optimize/Steps.h"
 
@@ -18,12 +19,6 @@ constexpr int64_t kMostUnrolledOps = 512;
 
 using Point = SmallVector<int64_t>;
 
-bool isTiny(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.hasStaticShape() && tensor.getNumElements() > 0 &&
-         tensor.getNumElements() <= kMostElements;
-}
-
 SmallVector<Point> pointsOf(ArrayRef<int64_t> shape) {
   SmallVector<Point> points;
   SmallVector<int64_t> strides = computeStrides(shape);
@@ -39,9 +34,19 @@ int64_t positionOf(ArrayRef<int64_t> point, ArrayRef<int64_t> shape) {
   return position;
 }
 
+struct IsTiny {
+  bool operator()(Type type) const {
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    return tensor && tensor.hasStaticShape() && tensor.getNumElements() > 0 &&
+           tensor.getNumElements() <= mostElements;
+  }
+
+  int64_t mostElements;
+};
+
 class Scalarizer {
 public:
-  explicit Scalarizer(Operation *op) : b(op) {}
+  Scalarizer(Operation *op, int64_t mostElements) : b(op), isTiny{mostElements} {}
 
   void rewrite(linalg::GenericOp generic) {
     SmallVector<int64_t> loops = generic.getStaticLoopRanges();
@@ -176,11 +181,11 @@ private:
     return parts;
   }
 
-  static int64_t partCount(Type type) {
+  int64_t partCount(Type type) const {
     return isTiny(type) ? cast<ShapedType>(type).getNumElements() : 1;
   }
 
-  static SmallVector<Type> splitTypes(TypeRange types) {
+  SmallVector<Type> splitTypes(TypeRange types) const {
     SmallVector<Type> parts;
     for (Type type : types)
       parts.append(partCount(type), isTiny(type) ? getElementTypeOrSelf(type) : type);
@@ -197,18 +202,47 @@ private:
   }
 
   Builder b;
+  IsTiny isTiny;
 };
+
+void splitCarries(func::FuncOp function, int64_t mostElements) {
+  for (Operation *op : collectOps<Operation *>(function))
+    if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, BarrierOp>(op))
+      Scalarizer(op, mostElements).splitCarriedValues(op);
+}
+
+void scalarizeOp(Operation *op, int64_t mostElements) {
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<linalg::GenericOp, ReshapeOp, tensor::ExtractSliceOp, tensor::InsertSliceOp,
+            tensor::InsertOp>([&](auto typed) { Scalarizer(typed, mostElements).rewrite(typed); });
+}
+
+/// As a vector of sizes or offsets is.
+bool isReadByHost(Value value) {
+  return getElementTypeOrSelf(value).isIntOrIndex() &&
+         llvm::all_of(value.getUsers(), [](Operation *user) {
+           return isa<tensor::ExtractOp>(user) && !isa<linalg::GenericOp>(user->getParentOp());
+         });
+}
 
 } // namespace
 
 void scalarize(func::FuncOp function) {
+  splitCarries(function, kMostElements);
   for (Operation *op : collectOps<Operation *>(function))
-    if (isa<scf::ForOp, scf::WhileOp, scf::IfOp, BarrierOp>(op))
-      Scalarizer(op).splitCarriedValues(op);
-  for (Operation *op : collectOps<Operation *>(function))
-    llvm::TypeSwitch<Operation *>(op)
-        .Case<linalg::GenericOp, ReshapeOp, tensor::ExtractSliceOp, tensor::InsertSliceOp,
-              tensor::InsertOp>([](auto typed) { Scalarizer(typed).rewrite(typed); });
+    scalarizeOp(op, kMostElements);
+}
+
+void scalarizeForDevice(func::FuncOp function) {
+  splitCarries(function, 1);
+  // Users come first, so that what they become shows which elements the host reads.
+  SmallVector<Operation *> ops;
+  function.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    ops.push_back(op);
+    return isa<linalg::GenericOp>(op) ? WalkResult::skip() : WalkResult::advance();
+  });
+  for (Operation *op : llvm::reverse(ops))
+    scalarizeOp(op, llvm::all_of(op->getResults(), isReadByHost) ? kMostElements : 1);
 }
 
 } // namespace kina

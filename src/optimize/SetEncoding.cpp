@@ -7,6 +7,7 @@
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"
+#include "core/Placement.h"
 
 #include <numeric>
 
@@ -398,14 +399,26 @@ void setPanels(Value packed, int64_t dim, int64_t width) {
   packed.setType(type);
 }
 
-void setEncodings(func::FuncOp function, const CpuTarget &target) {
-  resolveSizes(function);
+static void encode(ArrayRef<linalg::GenericOp> generics, func::FuncOp function,
+                   const CpuTarget &target) {
   Constness constness(function);
   // Users come first, so that every operand is still a value that `constness` has seen.
-  SmallVector<linalg::GenericOp> generics = collectOps<linalg::GenericOp>(function);
   for (linalg::GenericOp generic : llvm::reverse(generics))
     if (std::optional<Contraction> contraction = matchContraction(generic))
       Encoder(*contraction, constness, target).run();
+}
+
+void setEncodings(func::FuncOp function, const CpuTarget &target) {
+  resolveSizes(function);
+  encode(collectOps<linalg::GenericOp>(function), function, target);
+}
+
+void setHostEncodings(func::FuncOp function, const CpuTarget &target) {
+  resolveSizes(function);
+  Placement placement(function);
+  auto isOnHost = [&](Operation *op) { return !placement.isOnDevice(op->getResult(0)); };
+  encode(llvm::filter_to_vector(collectOps<linalg::GenericOp>(function), isOnHost), function,
+         target);
 }
 
 } // namespace kina

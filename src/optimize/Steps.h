@@ -22,6 +22,7 @@ void absorbCasts(func::FuncOp function);
 void batchScanInputs(func::FuncOp function);
 void fuseDequantization(func::FuncOp function, const CpuTarget &target);
 void setEncodings(func::FuncOp function, const CpuTarget &target);
+void setHostEncodings(func::FuncOp function, const CpuTarget &target);
 void hoistConstants(func::FuncOp function);
 void prepareForPlanning(func::FuncOp function);
 

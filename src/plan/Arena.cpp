@@ -2,13 +2,13 @@
 
 namespace kina {
 
-int64_t packArena(SmallVector<Tenancy> tenancies) {
+int64_t packArena(SmallVector<Tenancy> tenancies, int64_t alignment) {
   // Largest first, each at the lowest offset that is free for all of its life.
   llvm::sort(tenancies, [](const Tenancy &left, const Tenancy &right) {
     return left.buffer->bytes > right.buffer->bytes;
   });
-  auto endOf = [](const Buffer *buffer) {
-    return int64_t(llvm::alignTo(buffer->place + buffer->bytes, kBufferAlignment));
+  auto endOf = [&](const Buffer *buffer) {
+    return int64_t(llvm::alignTo(buffer->place + buffer->bytes, alignment));
   };
   int64_t arenaBytes = 0;
   SmallVector<Tenancy> byOffset;

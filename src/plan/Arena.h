@@ -5,16 +5,13 @@
 
 namespace kina {
 
-/// Every buffer starts on a cache line, so no aligned vector straddles two.
-constexpr int64_t kBufferAlignment = 64;
-
 struct Tenancy {
   Buffer *buffer;
   Span span;
 };
 
 /// Sets each buffer's offset and returns the arena's size.
-int64_t packArena(SmallVector<Tenancy> tenancies);
+int64_t packArena(SmallVector<Tenancy> tenancies, int64_t alignment);
 
 /// Sets each buffer's slot and returns the number of slots.
 int64_t shareSlots(SmallVector<Tenancy> tenancies);

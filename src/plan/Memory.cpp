@@ -14,8 +14,9 @@ namespace {
 
 class MemoryPlanner {
 public:
-  MemoryPlanner(Plan &plan, const DenseSet<Value> &rowLocals, bool reuseMemory)
-      : plan(plan), rowLocals(rowLocals), reuseMemory(reuseMemory), liveness(plan.steps) {}
+  MemoryPlanner(Plan &plan, const DenseSet<Value> &rowLocals, const PlanOptions &options)
+      : plan(plan), rowLocals(rowLocals), reuseMemory(options.reuseMemory),
+        alignment(options.alignment), liveness(plan.steps) {}
 
   void run(func::FuncOp function) {
     for (auto [i, type] : llvm::enumerate(function.getResultTypes())) {
@@ -328,13 +329,14 @@ private:
             {*llvm::min_element(history.accesses), *llvm::max_element(history.accesses)});
       (buffer.kind == Buffer::Kind::Arena ? inArena : inSlots).push_back({&buffer, span});
     }
-    plan.arenaBytes = packArena(std::move(inArena));
+    plan.arenaBytes = packArena(std::move(inArena), alignment);
     plan.slotCount = shareSlots(std::move(inSlots));
   }
 
   Plan &plan;
   const DenseSet<Value> &rowLocals;
   bool reuseMemory;
+  int64_t alignment;
   Liveness liveness;
   DenseMap<Buffer *, History> histories;
 };
@@ -342,8 +344,8 @@ private:
 } // namespace
 
 void assignMemory(Plan &plan, func::FuncOp function, const DenseSet<Value> &rowLocals,
-                  bool reuseMemory) {
-  MemoryPlanner(plan, rowLocals, reuseMemory).run(function);
+                  const PlanOptions &options) {
+  MemoryPlanner(plan, rowLocals, options).run(function);
 }
 
 } // namespace kina

@@ -7,6 +7,6 @@ namespace kina {
 
 /// Fills in all of `plan` but its steps, and adds their transfers.
 void assignMemory(Plan &plan, func::FuncOp function, const DenseSet<Value> &rowLocals,
-                  bool reuseMemory);
+                  const PlanOptions &options);
 
 } // namespace kina

@@ -32,7 +32,7 @@ Plan makePlan(func::FuncOp function, const PlanOptions &options) {
   DenseSet<Value> rowLocals;
   Plan plan;
   plan.steps = schedule(function, options, rowLocals);
-  assignMemory(plan, function, rowLocals, options.reuseMemory);
+  assignMemory(plan, function, rowLocals, options);
   return plan;
 }
 

@@ -152,6 +152,9 @@ Value targetOf(Value value);
 /// Whether an update has nothing to keep of its target, which then need not exist.
 inline bool isUndefined(Value target) { return target.getDefiningOp<tensor::EmptyOp>(); }
 
+/// Every buffer starts on a cache line, so no aligned vector straddles two.
+constexpr int64_t kBufferAlignment = 64;
+
 struct PlanOptions {
   /// When false, no two values share a buffer and nothing is updated in place.
   bool reuseMemory = true;
@@ -159,6 +162,8 @@ struct PlanOptions {
   int64_t cacheBytes = 512 << 10;
   /// Whether a GPU computes a value.
   std::function<bool(Value)> isOnGpu = [](Value) { return false; };
+  /// Of buffers in the arena.
+  int64_t alignment = kBufferAlignment;
 };
 
 /// Plans a function that has been through `addOptimizePasses`.

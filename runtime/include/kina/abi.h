@@ -138,12 +138,17 @@ typedef struct kina_kernel_profile {
   int64_t nanoseconds;
 } kina_kernel_profile;
 
+enum {
+  /* Runs some or all of its work on a Vulkan device. */
+  KINA_LIBRARY_USES_VULKAN = 1
+};
+
 typedef struct kina_library {
   uint32_t format_version;
   uint32_t size; /* sizeof(kina_library) when the library was compiled. */
   const kina_entry *entries;
   int32_t entry_count;
-  int32_t reserved;
+  uint32_t flags; /* KINA_LIBRARY_* */
   /* The triple and processor that it was compiled for. */
   const char *triple;
   const char *processor;

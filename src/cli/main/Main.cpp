@@ -29,7 +29,8 @@ void printUsage(FILE *stream) {
   fputs("usage: kina COMMAND FILE [flags]\n\n", stream);
   for (const CommandInfo &info : kCommands)
     fprintf(stream, "  %-8s %s\n", info.name, info.summary);
-  fputs("  opt      run passes on MLIR, as mlir-opt does\n\n"
+  fputs("  devices  list the Vulkan devices\n"
+        "  opt      run passes on MLIR, as mlir-opt does\n\n"
         "FILE is a Kina program, MLIR text or bytecode, a compiled .so, or - for standard input.\n"
         "`kina COMMAND --help` lists a command's flags.\n",
         stream);
@@ -93,6 +94,8 @@ int main(int argc, char **argv) {
   StringRef name = argv[1];
   if (name == "opt")
     return opt(argc - 1, argv + 1);
+  if (name == "devices")
+    return report(devices(SmallVector<StringRef>(argv + 2, argv + argc)), name);
   for (const CommandInfo &info : kCommands)
     if (name == info.name)
       return report(execute(info, SmallVector<StringRef>(argv + 2, argv + argc)), name);

@@ -3,13 +3,14 @@
 #include "codegen/cpu/Backend.h"
 #include "codegen/cpu/Descriptor.h"
 #include "codegen/cpu/Host.h"
-#include "plan/Arena.h"
+#include "codegen/cpu/Offload.h"
 
 #include "llvm/IR/Verifier.h"
 
 namespace kina::cpu {
 
-static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature &signature) {
+static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature &signature,
+                           Offload *offload) {
   EntryCode code{&signature, entry};
   if (auto name = entry->getAttrOfType<FlatSymbolRefAttr>(kInitializerAttr)) {
     auto initializer = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(entry, name);
@@ -19,15 +20,15 @@ static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature
           llvm::alignTo(staticBytes(cast<RankedTensorType>(type)), kBufferAlignment);
     }
     code.initializer = initializer;
-    code.initialize = emitHostFunction(library, initializer, code);
+    code.initialize = emitHostFunction(library, initializer, code, offload);
   }
-  code.run = emitHostFunction(library, entry, code);
+  code.run = emitHostFunction(library, entry, code, offload);
   return code;
 }
 
 FailureOr<std::vector<std::string>> generateCode(ModuleOp module, ArrayRef<Signature> entries,
                                                  const CpuTarget &target,
-                                                 const CodegenOptions &options) {
+                                                 const CodegenOptions &options, Offload *offload) {
   // An emitter that meets an op it cannot translate reports it and carries on.
   bool hasFailed = false;
   ScopedDiagnosticHandler noteErrors(module.getContext(), [&](Diagnostic &diagnostic) {
@@ -42,10 +43,12 @@ FailureOr<std::vector<std::string>> generateCode(ModuleOp module, ArrayRef<Signa
   SmallVector<EntryCode> emitted;
   for (const Signature &signature : entries) {
     auto entry = module.lookupSymbol<func::FuncOp>(signature.name);
-    emitted.push_back(emitEntry(library, entry, signature));
+    emitted.push_back(emitEntry(library, entry, signature, offload));
   }
   if (hasFailed)
     return failure();
+  if (offload)
+    offload->finish(library);
   describeLibrary(library, emitted);
   if (llvm::verifyModule(code, &llvm::errs()))
     llvm::report_fatal_error("the generated code is not valid");

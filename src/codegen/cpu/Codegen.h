@@ -6,6 +6,8 @@
 
 namespace kina::cpu {
 
+class Offload;
+
 enum class CodeFormat { Object, LlvmIr, Assembly };
 
 struct CodegenOptions {
@@ -23,6 +25,7 @@ struct CodegenOptions {
 /// together define `kina_rt_program` and need only the runtime, libc and libm.
 FailureOr<std::vector<std::string>> generateCode(ModuleOp module, ArrayRef<Signature> entries,
                                                  const CpuTarget &target,
-                                                 const CodegenOptions &options);
+                                                 const CodegenOptions &options,
+                                                 Offload *offload = nullptr);
 
 } // namespace kina::cpu

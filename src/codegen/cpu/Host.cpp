@@ -2,7 +2,7 @@
 
 #include "codegen/cpu/Descriptor.h"
 #include "codegen/cpu/Elements.h"
-#include "codegen/cpu/Launch.h"
+#include "codegen/cpu/Offload.h"
 #include "codegen/cpu/Scalar.h"
 #include "kina/generated.h"
 
@@ -17,8 +17,8 @@ constexpr uint8_t kPoisonByte = 0xff;
 class HostEmitter : public Scope {
 public:
   HostEmitter(Library &library, llvm::Function *code, const Plan &plan, const EntryCode &entry,
-              bool isInitializer)
-      : Scope(code, library.target, plan), library(library), entry(entry),
+              bool isInitializer, Offload *offload)
+      : Scope(code, library.target, plan), library(library), entry(entry), offload(offload),
         isInitializer(isInitializer), arguments(code->getArg(1)), results(code->getArg(2)),
         context(pointerAt(code->getArg(0), offsetof(kina_frame, context))),
         arena(pointerAt(code->getArg(0), offsetof(kina_frame, arena))),
@@ -37,11 +37,16 @@ public:
     }
     for (const Transfer &donation : plan.donations) {
       Reg from = address(donation.from);
-      b.branch(b.CreateICmpNE(from, address(donation.to)), [&] { transfer(donation); });
+      b.branch(b.CreateICmpNE(from, address(donation.to)),
+               [&] { copyOrPoison(donation, bytesOf(donation.value)); });
     }
+    if (offload)
+      offload->enter(library, {*this, launcher, context, function, entry}, argumentBytes(function));
     if (isInitializer)
       lastReads = findLastReads(plan, function, *entry.signature);
     emitSteps(plan.steps);
+    if (offload)
+      offload->leave();
     if (!isInitializer)
       reportDynamicResults(function.front().getTerminator()->getOperands());
     b.CreateRet(b.getInt32(KINA_OK));
@@ -129,7 +134,22 @@ private:
     return b.CreateSelect(isBad, b.size(-1), bytes);
   }
 
-  void transfer(const Transfer &transfer) {
+  SmallVector<Reg> argumentBytes(func::FuncOp function) {
+    return llvm::map_to_vector(function.getArguments(), [&](BlockArgument argument) {
+      RankedTensorType type = tensorTypeOf(argument);
+      if (type.hasStaticShape())
+        return bytesOf(argument);
+      Reg bytes = b.size(elementBytes(type.getElementType()));
+      for (int64_t size : type.getShape())
+        bytes = b.multiply(bytes, b.size(ShapedType::isDynamic(size) ? 1 : size));
+      bytes = b.multiply(bytes, b.product(dynamicSizes.at(argument)));
+      // Its type has become bytes, but its sizes still count nibbles.
+      kina_element_type element = entry.signature->arguments[argument.getArgNumber()].type.element;
+      return element == KINA_I4 || element == KINA_U4 ? b.divideUp(bytes, 2) : bytes;
+    });
+  }
+
+  void transfer(const Step &step, const Transfer &transfer) {
     Reg bytes = bytesOf(transfer.value);
     if (transfer.to->kind == Buffer::Kind::Slot) {
       Reg memory = b.callExternal("kina_rt_reserve", b.getPtrTy(),
@@ -137,6 +157,13 @@ private:
       b.branch(b.CreateIsNull(memory), [&] { b.CreateRet(b.getInt32(KINA_OUT_OF_MEMORY)); });
       b.set(pointerTo(transfer.to), memory);
     }
+    if (!offload || !transfer.from)
+      copyOrPoison(transfer, bytes);
+    if (offload)
+      offload->transfer(step, transfer, bytes);
+  }
+
+  void copyOrPoison(const Transfer &transfer, Reg bytes) {
     if (transfer.from) {
       Reg to = address(transfer.to);
       launcher.copy(to, address(transfer.from), bytes, transfer.value.getLoc());
@@ -145,19 +172,26 @@ private:
     }
   }
 
+  void emitStep(const Step &step) {
+    if (step.kernel) {
+      launcher.launch(*step.kernel);
+    } else if (!step.op->hasTrait<OpTrait::IsTerminator>() && !isa<tensor::EmptyOp>(step.op)) {
+      llvm::TypeSwitch<Operation *>(step.op)
+          .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto op) { emit(op, step.regions); })
+          .Case<tensor::DimOp, tensor::ExtractOp, tensor::InsertOp, tensor::FromElementsOp,
+                AssertOp, CallRuntimeOp>([&](auto op) { emit(op); })
+          .Default([&](Operation *op) { emitScalar(op); });
+    }
+  }
+
   void emitSteps(const std::vector<Step> &steps) {
     for (const Step &step : steps) {
       for (const Transfer &each : step.transfers)
-        transfer(each);
-      if (step.kernel) {
-        launcher.launch(*step.kernel);
-      } else if (!step.op->hasTrait<OpTrait::IsTerminator>() && !isa<tensor::EmptyOp>(step.op)) {
-        llvm::TypeSwitch<Operation *>(step.op)
-            .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto op) { emit(op, step.regions); })
-            .Case<tensor::DimOp, tensor::ExtractOp, tensor::InsertOp, tensor::FromElementsOp,
-                  AssertOp, CallRuntimeOp>([&](auto op) { emit(op); })
-            .Default([&](Operation *op) { emitScalar(op); });
-      }
+        transfer(step, each);
+      if (offload)
+        offload->emit(step, [&] { emitStep(step); });
+      else
+        emitStep(step);
       for (int64_t argument : lastReads.lookup(&step))
         b.callExternal("kina_rt_constant_read", b.getVoidTy(), {context, b.size(argument)});
     }
@@ -323,6 +357,7 @@ private:
 
   Library &library;
   const EntryCode &entry;
+  Offload *offload;
   bool isInitializer;
   Reg arguments, results, context, arena, constants;
   Launcher launcher;
@@ -337,15 +372,18 @@ private:
 
 } // namespace
 
-llvm::Function *emitHostFunction(Library &library, func::FuncOp function, EntryCode &entry) {
+llvm::Function *emitHostFunction(Library &library, func::FuncOp function, EntryCode &entry,
+                                 Offload *offload) {
   llvm::Function *code = library.newHostFunction("host." + function.getName());
-  Plan plan = makePlan(function, {library.options.reuseMemory, library.target.l2Bytes});
+  PlanOptions options{library.options.reuseMemory, library.target.l2Bytes};
+  Plan plan = offload ? offload->plan(function, options) : makePlan(function, options);
   library.arenaBytes = std::max(library.arenaBytes, plan.arenaBytes);
   library.slotCount = std::max(library.slotCount, plan.slotCount);
   if (function.isPublic())
     for (const Buffer *result : plan.results)
       entry.resultSlots.push_back(result->kind == Buffer::Kind::Slot ? result->place : -1);
-  HostEmitter(library, code, plan, entry, /*isInitializer=*/function.isPrivate()).run(function);
+  HostEmitter(library, code, plan, entry, /*isInitializer=*/function.isPrivate(), offload)
+      .run(function);
   // Straight-line code runs once a call, and LLVM's scheduler is slow on its one long block.
   if (!function.walk([](LoopLikeOpInterface) { return WalkResult::interrupt(); }).wasInterrupted())
     code->addFnAttr(llvm::Attribute::OptimizeNone);

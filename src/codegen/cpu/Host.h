@@ -6,6 +6,8 @@
 namespace kina::cpu {
 
 /// Plans `function`, which is the entry or its initialiser, and emits it as a `kina_function`.
-llvm::Function *emitHostFunction(Library &library, func::FuncOp function, EntryCode &entry);
+/// `offload` may be null.
+llvm::Function *emitHostFunction(Library &library, func::FuncOp function, EntryCode &entry,
+                                 Offload *offload);
 
 } // namespace kina::cpu

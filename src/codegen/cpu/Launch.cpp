@@ -9,7 +9,7 @@ namespace kina::cpu {
 /// saves.
 constexpr int64_t kFewestSharedCycles = 6000;
 
-static KernelProfile profileOf(const Kernel &kernel, const Plan &plan) {
+KernelProfile profileOf(const Kernel &kernel, const Plan &plan) {
   KernelProfile profile{describe(kernel), formatPlace(kernel.stages[0].members[0].value.getLoc())};
   auto bytesOf = [](Value value) {
     return tensorTypeOf(value).hasStaticShape() ? staticBytes(tensorTypeOf(value)) : 0;

@@ -5,6 +5,8 @@
 
 namespace kina::cpu {
 
+KernelProfile profileOf(const Kernel &kernel, const Plan &plan);
+
 class Launcher {
 public:
   /// `context` and `scratch` are the host function's.

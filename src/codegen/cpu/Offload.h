@@ -1,0 +1,34 @@
+// How a back end for a device takes over the host functions' kernels and memory.
+#pragma once
+
+#include "codegen/cpu/Launch.h"
+
+namespace kina::cpu {
+
+/// A host function that is being emitted.
+struct HostFunction {
+  Scope &scope;
+  Launcher &launcher;
+  Reg context;
+  func::FuncOp source;
+  const EntryCode &entry;
+};
+
+/// `plan`, `enter` and `leave` are called once for each function, with its steps between the last
+/// two. Then `finish` is called once.
+class Offload {
+public:
+  virtual ~Offload() = default;
+
+  virtual Plan plan(func::FuncOp function, PlanOptions options) = 0;
+  virtual void enter(Library &library, const HostFunction &function,
+                     ArrayRef<Reg> argumentBytes) = 0;
+  /// Carries out a transfer of `step`. The host's copy of its target is already large enough.
+  virtual void transfer(const Step &step, const Transfer &transfer, Reg bytes) = 0;
+  /// Emits a step, by itself or with `emitOnHost`, which emits a loop's or branch's steps too.
+  virtual void emit(const Step &step, function_ref<void()> emitOnHost) = 0;
+  virtual void leave() = 0;
+  virtual void finish(Library &library) = 0;
+};
+
+} // namespace kina::cpu
