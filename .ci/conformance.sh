@@ -15,3 +15,7 @@ for target in cpu ref; do
   done
   run --target $target iree-tosa
 done
+
+echo "on vulkan, a fixed sample under the validation layer:"
+KINA=$(realpath "$kina") kina=scripts/validated-kina \
+  run --target vulkan --sample 150 --at-least 0.95

@@ -5,7 +5,7 @@ kina=$1
 references=$2
 PATH=$(llvm-config-22 --bindir):$PATH
 
-for target in cpu ref; do
+for target in cpu ref vulkan; do
   diff <("$kina" run "$references/ad_basic.kina" --target=$target) - <<TEXT
 EXEC @main
 4x4xf32=[5 5 5 5][5 5 5 5][5 5 5 5][5 5 5 5]
@@ -22,6 +22,13 @@ TEXT
   grep -q 'warning: .* accumulates into tensor.empty' <<<"$printed"
   echo "ad_basic.prototype.mlir runs on $target"
 done
+
+# The flags of the LSTM's second RUN line, under the validation layer.
+KINA=$(realpath "$kina") scripts/validated-kina run "$references/lstm.mlir" \
+  -iree-hal-target-backends=vulkan-spirv -input-value='1x5xf32=[0 1 0 3 4]' \
+  -input-value="1x5x2x2xf32=[$(seq -s ' ' 20)]" -export-all=false |
+  FileCheck "$references/lstm.mlir" --implicit-check-not='[' --implicit-check-not=']'
+echo "lstm.mlir passes with its flags for Vulkan"
 
 named_ops=$references/generalize_named_ops.mlir
 "$kina" opt "$named_ops" -split-input-file -linalg-generalize-named-ops | FileCheck "$named_ops"

@@ -138,6 +138,11 @@ def test_numbers(target, product):
         assert_close(run_text(each, signless, 1, target=target)[0], expected)
 
 
+@pytest.mark.parametrize("product", PRODUCTS[:5], ids=str)
+def test_4_bit_numbers_on_vulkan(product):
+    test_numbers("vulkan", product)
+
+
 def plan_of(text):
     optimize = "--kina-optimize=cpu=x86-64-v3 triple=x86_64-linux-gnu"
     done = kina("opt", "--kina-import", optimize, "--kina-print-plan", "-o=/dev/null", input=text)

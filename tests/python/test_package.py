@@ -393,3 +393,15 @@ def test_the_package_runs_the_command():
     done = run_python(["-m", "kina", "--version"])
     assert done.stdout == f"kina {kina.__version__}\n"
     assert run_python(["-m", "kina", "frobnicate"]).returncode == 2
+
+
+def test_vulkan_keeps_each_functions_weights():
+    x, first, second = normal(96, 128), normal(128, 128), normal(128, 128)
+    functions = [
+        kina.compile(LINEAR, parameters={"w": w}, target="vulkan", device=0) for w in (first, second)
+    ]
+    for scale in (1, 2):
+        for function, w in zip(functions, (first, second), strict=True):
+            harness.assert_close(function(scale * x), scale * x @ w, rtol=1e-4)
+    with pytest.raises(kina.RunError, match="there is no Vulkan device 99"):
+        kina.compile(LINEAR, parameters={"w": first}, target="vulkan", device=99)(x)
