@@ -84,8 +84,7 @@ def device_config(threads: int) -> runtime.Config:
     return runtime.Config(device=device)
 
 
-def load(binary: bytes, work: Workload, threads: int) -> Callable[[], Tree]:
-    config = device_config(threads)
+def load_main(binary: bytes, work: Workload, config: runtime.Config) -> Callable[..., Tree]:
     instance, device = config.vm_instance, config.device
     parameters = runtime.ParameterIndex()
     for i, weight in enumerate(work.args[: work.weight_count]):
@@ -97,5 +96,10 @@ def load(binary: bytes, work: Workload, threads: int) -> Callable[[], Tree]:
         module,
         config=config,
     )
-    inputs = [runtime.asdevicearray(device, array) for array in work.args[work.weight_count :]]
-    return functools.partial(modules[-1]["main"], *inputs)
+    return modules[-1]["main"]
+
+
+def load(binary: bytes, work: Workload, threads: int) -> Callable[[], Tree]:
+    config = device_config(threads)
+    inputs = [runtime.asdevicearray(config.device, x) for x in work.args[work.weight_count :]]
+    return functools.partial(load_main(binary, work, config), *inputs)
