@@ -54,7 +54,9 @@ def main() -> None:
     for module in MODULES:
         shutil.copy(BENCH / module, options.folder)
     for name in options.names:
-        pack(name, options.folder / name, options.small, ["--target=vulkan", f"--cpu={options.cpu}"])
+        pack(
+            name, options.folder / name, options.small, ["--target=vulkan", f"--cpu={options.cpu}"]
+        )
     contents = {"workloads": list(options.names), "small": options.small}
     (options.folder / "contents.json").write_text(json.dumps(contents))
 

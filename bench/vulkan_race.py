@@ -67,7 +67,10 @@ def race(name: str, options: argparse.Namespace, folder: Path) -> bool:
         return call(), functools.partial(time_round, call)
 
     timers, cells = {}, {}
-    for who, start in {"Kina": start_kina, **({"IREE": start_peer} if options.iree else {})}.items():
+    for who, start in {
+        "Kina": start_kina,
+        **({"IREE": start_peer} if options.iree else {}),
+    }.items():
         try:
             results, timer = start()
             cells[who] = f"error {check(results, expected, work.tolerance):.0e}"

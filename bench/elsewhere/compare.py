@@ -45,7 +45,9 @@ def time_twin(name: str, work: Workload, device: torch.device) -> tuple[float, i
     inputs = [torch.tensor(x, device=device) for x in work.args[work.weight_count :]]
     with device:
         outputs = module(*inputs)
-        results = to_numpy([x.cpu() for x in (outputs if isinstance(outputs, tuple) else [outputs])])
+        results = to_numpy(
+            [x.cpu() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
+        )
         expected = [
             np.fromfile(HERE / name / f"result{i}.bin", x.dtype).reshape(x.shape)
             for i, x in enumerate(results)

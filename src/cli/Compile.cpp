@@ -17,9 +17,7 @@ static CompileOptions withAllEntries(CompileOptions options) {
   return options;
 }
 
-static llvm::Error writeText(Compilation &compilation, const CpuTarget &target, TextFormat format,
-                             StringRef path) {
-  llvm::Expected<std::string> text = compilation.emitText(format, target);
+static llvm::Error writeText(llvm::Expected<std::string> text, StringRef path) {
   if (!text)
     return text.takeError();
   if (path != "-")
@@ -47,12 +45,12 @@ static llvm::Error emit(llvm::MemoryBufferRef source, const Flags &flags, String
     return target.takeError();
   Compilation compilation(source, withAllEntries(flags.options), flags.settings);
   if (flags.emit == TextFormat::Tosa)
-    return compilation.emitTosa(flags.parametersPath);
+    return writeText(compilation.emitTosa(flags.parametersPath), path);
   if (llvm::Error error = compilation.lowerToCore())
     return error;
   llvm::Error error = flags.emit == TextFormat::SpirV && path.consume_back(".spv")
                           ? writeShaders(compilation, *target, path)
-                          : writeText(compilation, *target, *flags.emit, path);
+                          : writeText(compilation.emitText(*flags.emit, *target), path);
   llvm::errs() << compilation.takeWarnings();
   return error;
 }

@@ -398,7 +398,8 @@ def test_the_package_runs_the_command():
 def test_vulkan_keeps_each_functions_weights():
     x, first, second = normal(96, 128), normal(128, 128), normal(128, 128)
     functions = [
-        kina.compile(LINEAR, parameters={"w": w}, target="vulkan", device=0) for w in (first, second)
+        kina.compile(LINEAR, parameters={"w": w}, target="vulkan", device=0)
+        for w in (first, second)
     ]
     for scale in (1, 2):
         for function, w in zip(functions, (first, second), strict=True):

@@ -75,7 +75,9 @@ class Device:
 
     def profile(self, text, inputs, *flags, suffix: str = ".kina") -> dict[str, int]:
         """Each row's runs in one call."""
-        printed = self.invoke("bench", *self.write(text, inputs, suffix), "--profile", "--json", *flags)
+        printed = self.invoke(
+            "bench", *self.write(text, inputs, suffix), "--profile", "--json", *flags
+        )
         return {row["description"]: row["runs"] for row in json.loads(printed)["kernels"]}
 
 
