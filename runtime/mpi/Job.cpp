@@ -115,8 +115,10 @@ bool Job::findCommunicator(const int64_t *members, int size, Handle &result, Mes
     int equal = 0;
     while (group->size == size && equal < size && group->members[equal] == members[equal])
       ++equal;
-    if (equal == size && (result = group->communicator))
+    if (equal == size && group->communicator) {
+      result = group->communicator;
       return true;
+    }
   }
   auto *group = static_cast<Group *>(malloc(sizeof(Group) + size * sizeof(int)));
   if (!group)

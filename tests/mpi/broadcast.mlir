@@ -1,8 +1,8 @@
 // A module that declares no counts has as many replicas as its groups name.
 // RUN: %mpirun -n 2 kina run %s --input='2xf32=1 2' --grad=0 --verify | FileCheck %s
 
-// Replica r computes (r + 2) * y from the y = (1 + 0) * x of replica 0, which so gets a gradient of
-// 2 + 3 from that result. It gets none from the y of replica 1.
+// Replica r has y = (r + 1) * x. Its results are (r + 2) times replica 0's y, and replica 1's y. So
+// the x of replica 0 gets a gradient of 2 + 3 from the first results, and none from the second.
 // CHECK: 2xf32=2 4
 // CHECK-NEXT: 2xf32=2 4
 // CHECK-NEXT: 2xf32=5 5

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import KINA, ROOT, assert_close, kina
+from harness import KINA, ROOT, kina
 from kina_programs import with_constants
 from mpi_jobs import command, job
 from tensor_files import read_safetensors, write_safetensors
@@ -92,6 +92,36 @@ def ranks_of(launcher: subprocess.Popen) -> list[int]:
     return [int(pid) for file in files for pid in file.read_text().split()]
 
 
+def start(words: list, folder: Path) -> subprocess.Popen:
+    return subprocess.Popen(
+        words,
+        cwd=folder,
+        env={**os.environ, "KINA_CACHE": "off"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def test_ranks_share_the_cores(tmp_path):
+    """The program starts its threads, and then waits on a pipe while they are counted."""
+    os.mkfifo(tmp_path / "pipe.npy")
+    text = 'fn(x: tensor<F32, [512, 512]>) { let _ = print(sum(x @ x)) in load<F32>("pipe.npy") }'
+    arguments = ["run", write(tmp_path, text), "--input=512x512xf32=1"]
+
+    def threads_of(words: list) -> int:
+        with start(words, tmp_path) as process, open(tmp_path / "pipe.npy", "w"):
+            ranks = ranks_of(process) or [process.pid]
+            count = max(len(os.listdir(f"/proc/{pid}/task")) for pid in ranks)
+            process.terminate()
+        return count
+
+    cores = threads_of([KINA, *arguments])
+    assert threads_of(command(1, *arguments)) == cores
+    mpirun, *rest = command(2, *arguments)
+    assert threads_of([mpirun, "--bind-to", "none", *rest]) == max(cores // 2, 1)
+
+
 def test_training_survives_the_death_of_a_rank(tmp_path):
     """Two ranks, stopped and resumed on three, reach the weights of one."""
     rng = np.random.default_rng(0)
@@ -102,7 +132,8 @@ def test_training_survives_the_death_of_a_rank(tmp_path):
         data[f"{part}.labels"] = np.uint8(labels)
     write_safetensors(tmp_path / "fashion.safetensors", data)
     text = (ROOT / "examples/classifier.kina").read_text()
-    text = with_constants(text, examples=640, tests=100, epochs=3)
+    # At the kink of relu, a rounding error could change a gradient outright.
+    text = with_constants(text, examples=640, tests=100, epochs=3).replace("relu(", "gelu(")
     saved = tmp_path / "classifier.safetensors"
     kina("run", write(tmp_path, text), cwd=tmp_path)
     expected = read_safetensors(saved)
@@ -112,14 +143,7 @@ def test_training_survives_the_death_of_a_rank(tmp_path):
     os.mkfifo(tmp_path / "never.npy")
     stall = 'let _ = if e == 1 && rank() == 1 then load<F32>("never.npy") else 0.0 in'
     stalling = write(tmp_path, text.replace("let steps =", f"{stall} let steps ="))
-    with subprocess.Popen(
-        command(2, "run", stalling),
-        cwd=tmp_path,
-        env={**os.environ, "KINA_CACHE": "off"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as launcher:
+    with start(command(2, "run", stalling), tmp_path) as launcher:
         assert any(line.startswith("epoch 1") for line in launcher.stdout)
         os.kill(max(ranks_of(launcher)), signal.SIGKILL)
         assert launcher.wait() == 128 + signal.SIGKILL
@@ -129,4 +153,5 @@ def test_training_survives_the_death_of_a_rank(tmp_path):
     assert re.findall(r"epoch (\d+)", lines) == ["2", "3"]
     assert lines.endswith("f32=1\n")
     for name, value in read_safetensors(saved).items():
-        assert_close(value, expected[name], rtol=1e-3)
+        error = np.linalg.norm(np.float64(value) - expected[name])
+        assert error <= 1e-4 * np.linalg.norm(np.float64(expected[name])), name
