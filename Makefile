@@ -3,7 +3,7 @@ KINA := build/bin/kina
 PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
 
-.PHONY: build demo build-tests test lint format bench package check-package clean
+.PHONY: build demo build-tests test lint format bench check-models package check-package clean
 .NOTPARALLEL:
 
 build: setup-build
@@ -28,6 +28,10 @@ lint: setup-lint build-tests
 
 format: setup-lint
 	$(PYTHON) scripts/lint.py --fix --no-tidy
+
+# Downloads two pretrained models, which is why it is not part of `test`.
+check-models: setup-models build
+	KINA=$(KINA) $(PYTHON) bench/check_pretrained.py
 
 bench: setup-bench build-tests
 	KINA=$(KINA) $(PYTHON) bench/race.py $(ARGS)

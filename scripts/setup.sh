@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing for one purpose: build, test, lint, bench or package. Building needs
-# only apt's packages; the others add Python's, in .venv.
+# Installs what is missing for one purpose: build, test, lint, models, bench or package.
+# Building needs only apt's packages; the others add Python's, in .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 purpose=${1:-build}
@@ -16,8 +16,8 @@ case $purpose in
                    libclang-rt-22-dev openmpi-bin mesa-vulkan-drivers vulkan-validationlayers
                    spirv-tools) ;;
   lint) packages+=(python3-venv libgtest-dev git clang-format-22 clang-tidy-22) ;;
-  bench | package) packages+=(python3-venv) ;;
-  *) echo "usage: $0 [build|test|lint|bench|package]" >&2; exit 2 ;;
+  models | bench | package) packages+=(python3-venv) ;;
+  *) echo "usage: $0 [build|test|lint|models|bench|package]" >&2; exit 2 ;;
 esac
 [ "$purpose" = build ] || packages+=(python3-dev)
 
