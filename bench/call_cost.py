@@ -24,7 +24,7 @@ def nanoseconds_per_call(folder: Path, library: str) -> float:
     (folder / "trivial.mlir").write_text(PROGRAM)
     invoke("compile", str(folder / "trivial.mlir"), "-o", str(folder / library))
     compiler, source = os.environ.get("CC", "clang-22"), Path(__file__).with_suffix(".c")
-    inputs = [f"-I{folder}", source, folder / library, "-lm"]
+    inputs: list[str | Path] = [f"-I{folder}", source, folder / library, "-lm"]
     subprocess.run([compiler, "-O2", *inputs, "-o", folder / "caller"], check=True)
     return float(subprocess.check_output([folder / "caller"]))
 

@@ -46,10 +46,11 @@ static size_t layOut(kina_context *context) {
 static const char *readOptions(const kina_options *given, kina_options &known) {
   if (!given)
     return nullptr;
-  constexpr uint64_t kLargestSize = 4096;
-  if (given->size < sizeof(known) || given->size > kLargestSize)
+  // A caller built with an older header leaves the later fields zero.
+  constexpr uint64_t kFirstSize = offsetof(kina_options, io) + sizeof(kina_io), kLargestSize = 4096;
+  if (given->size < kFirstSize || given->size > kLargestSize)
     return "the options have the wrong `size`; start from KINA_DEFAULT_OPTIONS";
-  known = *given;
+  memcpy(&known, given, given->size < sizeof(known) ? given->size : sizeof(known));
   for (size_t offset = sizeof(known); offset < given->size; ++offset)
     if (reinterpret_cast<const char *>(given)[offset] != 0)
       return "an option is set that is newer than this library";
