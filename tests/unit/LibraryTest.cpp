@@ -265,9 +265,11 @@ TEST(Library, SurvivesEachRefusalOfTheCallersAllocator) {
     ASSERT_EQ(status, KINA_OUT_OF_MEMORY);
     Heap heap{allowed};
     options.allocator.user = &heap;
-    if (Session session(product(), options); (status = session.status) == KINA_OK) {
-      Matrix w = filled(2);
-      expectProduct(session, w);
+    {
+      Session session(product(), options);
+      status = session.status;
+      if (Matrix w = filled(2); status == KINA_OK)
+        expectProduct(session, w);
     }
     EXPECT_TRUE(heap.blocks.empty());
   }
