@@ -1,4 +1,4 @@
-// Rewrites Torch programs into primitives. docs/torch.md lists them, with the form that each takes.
+// Rewrites Torch programs into primitives. docs/torch.md describes the form that they take.
 #pragma once
 
 #include "support/Mlir.h"

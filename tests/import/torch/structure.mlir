@@ -5,8 +5,8 @@
 // RUN:   kina run %s --target=$target --function=casts --input=2xi8=-1,2 --input=f64=0.5 && \
 // RUN:   kina run %s --target=$target --function=loops --input=2xf32=1,3 --input=i64=3 || exit 1; \
 // RUN: done > %t
-// RUN: head -n 19 %t | FileCheck %s
-// RUN: tail -n 19 %t | FileCheck %s
+// RUN: head -n 20 %t | FileCheck %s
+// RUN: tail -n 20 %t | FileCheck %s
 
 // CHECK-LABEL: @aggregates
 //  CHECK-NEXT: 2xf32=1 2
@@ -14,7 +14,8 @@
 //  CHECK-NEXT: i1=1
 //  CHECK-NEXT: i1=0
 //  CHECK-NEXT: 2xf32=5 5
-func.func @aggregates(%x: !torch.vtensor<[2],f32>, %n: !torch.int) -> (!torch.tuple<vtensor<[2],f32>, int>, !torch.bool, !torch.bool, !torch.vtensor, !torch.none) {
+//  CHECK-NEXT: 2xi64=-1 5
+func.func @aggregates(%x: !torch.vtensor<[2],f32>, %n: !torch.int) -> (!torch.tuple<vtensor<[2],f32>, int>, !torch.bool, !torch.bool, !torch.vtensor, !torch.vtensor, !torch.none) {
   %none = torch.constant.none
   %last = torch.constant.int -1
   %list = torch.prim.ListConstruct %last, %n : (!torch.int, !torch.int) -> !torch.list<int>
@@ -31,7 +32,8 @@ func.func @aggregates(%x: !torch.vtensor<[2],f32>, %n: !torch.int) -> (!torch.tu
   %dtype = torch.prim.dtype %parts#0 : !torch.vtensor<[2],f32> -> !torch.int
   %device = torch.prim.device %x : !torch.vtensor<[2],f32> -> !torch.Device
   %full = torch.aten.full %sizes, %item, %dtype, %none, %device, %none : !torch.list<int>, !torch.int, !torch.int, !torch.none, !torch.Device, !torch.none -> !torch.vtensor
-  return %pair, %is_given, %is_none, %full, %none : !torch.tuple<vtensor<[2],f32>, int>, !torch.bool, !torch.bool, !torch.vtensor, !torch.none
+  %listed = torch.aten.tensor %list, %none : !torch.list<int>, !torch.none -> !torch.vtensor
+  return %pair, %is_given, %is_none, %full, %listed, %none : !torch.tuple<vtensor<[2],f32>, int>, !torch.bool, !torch.bool, !torch.vtensor, !torch.vtensor, !torch.none
 }
 
 // CHECK-LABEL: @literals

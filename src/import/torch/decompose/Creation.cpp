@@ -58,6 +58,14 @@ static Tensor linspace(Graph &g, Term start, Term end, Int count, Maybe<Type> dt
   return values.to(chooseDtype(g, dtype));
 }
 
+static Tensor fromNumbers(Graph &g, SmallVector<Term, 4> numbers, Maybe<Type> given) {
+  Type dtype = chooseDtype(g, given, numbers.empty() ? Category::Float : numbers[0].category());
+  if (numbers.empty())
+    return g.full({0}, 0, dtype);
+  return stack(
+      llvm::map_to_vector(numbers, [&](const Term &number) { return number.to(g, dtype); }), 0);
+}
+
 static Tensor eye(Graph &g, Int rows, Int columns, Maybe<Type> dtype) {
   return equal(g.range(rows).trailing(1), g.range(columns)).to(chooseDtype(g, dtype));
 }
@@ -85,6 +93,7 @@ void addCreationRules(Rules &r) {
   r.add("tensor.int tensor.float tensor.bool", [](Graph &g, Term value, Maybe<Type> dtype) {
     return value.to(g, chooseDtype(g, dtype, value.category()));
   });
+  r.add("tensor", fromNumbers);
   r.add("arange.start_step", arange);
   r.add("arange.start", [](Graph &g, Term start, Term end, Maybe<Type> dtype) {
     return arange(g, start, end, 1, dtype);

@@ -218,18 +218,22 @@ static Tensor contiguous(Graph &g, const Tensor &x) {
   SetVector<Operation *> sources;
   if (Operation *op = x.value.getDefiningOp())
     sources.insert(op);
+  // A part of a tensor has gaps, until an op computes a new one from it.
+  bool isSameMemory = true;
   for (size_t i = 0; i < sources.size(); ++i) {
     StringRef name = nameOf(sources[i]);
-    bool isPart = i == 0 || nameOf(sources[i - 1]) == "aten.view";
-    g.require(
-        name != "aten.permute" &&
-            !(isPart && llvm::is_contained({"aten.slice.Tensor", "aten.select.int", "aten.expand",
-                                            "aten.index.Tensor", "aten.index_select"},
-                                           name)),
-        "needs an operand that is known to be contiguous");
+    bool isPart = llvm::is_contained({"aten.slice.Tensor", "aten.select.int", "aten.expand",
+                                      "aten.index.Tensor", "aten.index_select"},
+                                     name);
+    g.require(name != "aten.permute" && !(isPart && isSameMemory),
+              "needs an operand that is known to be contiguous");
+    isSameMemory &=
+        llvm::is_contained({"aten.view", "aten.detach", "tensor_static_info_cast"}, name);
+    if (name == "aten.matmul" || name == "aten.size.int")
+      continue;
     for (Value operand : sources[i]->getOperands())
       if (Operation *op = operand.getDefiningOp();
-          op && isa<TensorType>(operand.getType()) && name != "aten.matmul")
+          op && (!isSameMemory || isa<TensorType>(operand.getType())))
         sources.insert(op);
   }
   return x;

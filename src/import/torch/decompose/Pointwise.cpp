@@ -1,5 +1,7 @@
 #include "import/torch/decompose/Rules.h"
 
+#include <numbers>
+
 namespace kina::torch {
 
 static Tensor scaled(Graph &g, const Term &x, const Term &factor, Type dtype) {
@@ -61,10 +63,44 @@ static Tensor replaceNonFinite(Tensor x, Maybe<Term> nan, Maybe<Term> high, Mayb
 }
 
 /// It starts from the nearer end, so that both ends are exact.
-static Tensor interpolate(Wide start, Wide end, Term weight) {
+static Tensor blend(Wide start, Wide end, Term weight) {
   Tensor span = end - start;
   return where(abs(weight.to(*start.graph, span.dtype())) < 0.5, start + span * weight,
                end - span * (1 - weight));
+}
+
+/// A primitive of two floats.
+static Tensor onFloats(StringRef name, const Tensor &x, const Term &y) {
+  Type dtype = resultType({x, y, 1.0});
+  return binary(name, x.to(dtype), y.to(*x.graph, dtype));
+}
+
+static Tensor sign(Tensor x) {
+  if (x.category() == Category::Complex)
+    return where(equal(x, 0), x, x / abs(x));
+  return x.category() == Category::Boolean ? x : (x > 0).to(x.dtype()) - (x < 0).to(x.dtype());
+}
+
+static Tensor signBit(Graph &g, Tensor x) {
+  return x.category() == Category::Float
+             ? onFloats("aten.copysign.Tensor", Term(1).to(g, x.dtype()), x) < 0
+             : x < 0;
+}
+
+/// It scales by the longer side, so that no square overflows. Even beside NaN, infinity wins.
+static Tensor hypotenuse(Tensor x, Tensor y) {
+  Type dtype = resultType({x, y, 1.0});
+  x = abs(x.to(dtype).widen()), y = abs(y.to(dtype).widen());
+  Tensor longer = larger(x, y), ratio = smaller(x, y) / where(equal(longer, 0), 1, longer);
+  return where(equal(x, INFINITY) | equal(y, INFINITY), INFINITY, longer * sqrt(1 + ratio * ratio))
+      .to(dtype);
+}
+
+static Tensor angle(Tensor x) {
+  if (x.category() == Category::Complex)
+    return binary("aten.atan2", x.apply("aten.imag"), x.apply("aten.real"));
+  x = x.toFloat();
+  return where(x < 0, std::numbers::pi, where(x >= 0, 0, x));
 }
 
 static void addArithmetic(Rules &r) {
@@ -92,12 +128,15 @@ static void addArithmetic(Rules &r) {
         [](Graph &g, Tensor x, Term high) { return clamp(g, x, {}, high); });
   r.add("addcmul", [](Tensor x, Tensor y, Tensor z, Term scale) { return x + y * scale * z; });
   r.add("addcdiv", [](Tensor x, Tensor y, Tensor z, Term scale) { return x + y * scale / z; });
-  r.add("lerp.Tensor lerp.Scalar", interpolate);
+  r.add("lerp.Tensor lerp.Scalar", blend);
   r.add("neg", [](Tensor x) { return -x; });
   r.add("abs", [](Tensor x) { return abs(x); });
-  r.add("sign", [](Tensor x) {
-    return x.category() == Category::Boolean ? x : (x > 0).to(x.dtype()) - (x < 0).to(x.dtype());
-  });
+  r.add("sign sgn", sign);
+  r.add("signbit", signBit);
+  r.add("copysign.Tensor copysign.Scalar",
+        [](Tensor x, Term y) { return onFloats("aten.copysign.Tensor", x, y); });
+  r.add("fmax", [](Tensor x, Tensor y) { return where((x >= y) | unequal(y, y), x, y); });
+  r.add("fmin", [](Tensor x, Tensor y) { return where((x <= y) | unequal(y, y), x, y); });
 }
 
 static void addFunctions(Rules &r) {
@@ -109,10 +148,9 @@ static void addFunctions(Rules &r) {
   });
   r.add("frac", [](Tensor x) { return x - x.apply("aten.trunc"); });
   r.add("exp2", [](Wide x) { return power(2, x); });
-  r.add("atan2", [](Graph &g, Tensor y, Tensor x) {
-    Type dtype = resultType({y, x, 1.0});
-    return g.emit("aten.atan2", {y.to(dtype).value, x.to(dtype).value}, dtype);
-  });
+  r.add("atan2", [](Tensor y, Tensor x) { return onFloats("aten.atan2", y, x); });
+  r.add("hypot", hypotenuse);
+  r.add("angle", angle);
   r.add("nan_to_num", replaceNonFinite);
 }
 
@@ -132,9 +170,11 @@ static void addLogic(Rules &r) {
         [](Term x, Term y) { return x | y; });
   r.add("bitwise_xor.Tensor bitwise_xor.Scalar __xor__.Tensor __xor__.Scalar",
         [](Term x, Term y) { return binary("aten.bitwise_xor.Tensor", x, y); });
-  r.add("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar __lshift__.Tensor",
+  r.add("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Scalar "
+        "__lshift__.Tensor",
         [](Term x, Term y) { return binary("aten.bitwise_left_shift.Tensor", x, y); });
-  r.add("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Scalar __rshift__.Tensor",
+  r.add("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Scalar "
+        "__rshift__.Tensor",
         [](Term x, Term y) { return binary("aten.bitwise_right_shift.Tensor", x, y); });
   r.add("bitwise_not", [](Tensor x) { return ~x; });
   r.add("logical_and",

@@ -80,8 +80,7 @@ Tensors maxPool(Graph &g, Tensor x, Dims kernel, Dims strides, Dims padding, Dim
   return both;
 }
 
-Tensor maxPoolGradient(Graph &g, Tensor gradient, Tensor x, Ignored, Ignored, Ignored, Ignored,
-                       Ignored, Tensor indices) {
+Tensor maxPoolGradient(Graph &g, Tensor gradient, Tensor x, Tensor indices) {
   Tensor zeros = g.full(x.flatten(-2, -1).sizes(), 0, x.dtype());
   return zeros.scatter(-1, indices.flatten(-2, -1), gradient.flatten(-2, -1), "sum")
       .view(x.sizes());
@@ -177,7 +176,10 @@ void addPoolingRules(Rules &r) {
   r.add("max_pool1d max_pool2d max_pool3d max_pool1d_with_indices max_pool2d_with_indices "
         "max_pool3d_with_indices",
         maxPool);
-  r.add("max_pool2d_with_indices_backward", maxPoolGradient);
+  r.add("max_pool2d_with_indices_backward",
+        [](Graph &g, Tensor gradient, Tensor x, Ignored, Ignored, Ignored, Ignored, Ignored,
+           Tensor indices) { return maxPoolGradient(g, gradient, x, indices); });
+  r.add("adaptive_max_pool2d_backward", maxPoolGradient);
   r.add("avg_pool1d avg_pool2d avg_pool3d", averagePool);
   r.add("avg_pool2d_backward", averagePoolGradient);
   r.add("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d "

@@ -101,6 +101,18 @@ Tensor nearestByEach(Graph &g, Tensor x, Ints sizes, Maybe<double> first, Maybe<
   return upsampleByEach<TheMode>(g, x, sizes, false, first, second, third);
 }
 
+Tensor interpolate(Graph &g, Tensor x, Maybe<Ints> sizes, Maybe<Factors> factors, StringRef mode,
+                   Maybe<bool> alignsCorners, Maybe<bool> recomputesFactors, bool antialiases) {
+  auto *function = StringSwitch<decltype(&upsample<Mode::Linear>)>(mode)
+                       .Case("nearest", upsample<Mode::Nearest>)
+                       .Cases({"linear", "bilinear", "trilinear"}, upsample<Mode::Linear>)
+                       .Case("bicubic", upsample<Mode::Cubic>)
+                       .Default(nullptr);
+  if (!function || antialiases || recomputesFactors == true)
+    return g.fail("supports only plain nearest, linear and cubic interpolation");
+  return function(g, x, sizes, alignsCorners == true && mode != "nearest", factors);
+}
+
 /// How `grid_sample` treats one axis of its image.
 struct Axis {
   enum Padding { Zeros, Border, Reflection };
@@ -168,6 +180,7 @@ void addResamplingRules(Rules &r) {
   r.add("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", upsampleByEach<Mode::Linear>);
   r.add("upsample_bicubic2d.vec", upsample<Mode::Cubic>);
   r.add("upsample_bicubic2d", upsampleByEach<Mode::Cubic>);
+  r.add("__interpolate.size_list_scale_list", interpolate);
   r.add("grid_sampler_2d grid_sampler", sampleGrid);
 }
 

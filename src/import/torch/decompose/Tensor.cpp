@@ -187,6 +187,8 @@ static SmallVector<Value> sliceOperands(const Tensor &x, int64_t dim, const Int 
   g.require(x.rank() > 0, "cannot slice a tensor of rank 0");
   g.checkAtMost(1, step, "needs a positive step");
   Int size = x.size(dim), first = clampBound(start, size), last = clampBound(end, size);
+  if (size.is(0) || first.isSameAs(size))
+    first = last = size;
   if (first.is(0) && last.isSameAs(size) && step.is(1))
     return {};
   if (!first.is(0) && !last.isSameAs(size))

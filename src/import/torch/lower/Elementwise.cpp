@@ -135,6 +135,7 @@ void addBitwise(Lowerings &t) {
 
 void addFunctions(Lowerings &t) {
   add(t, "atan2", 2, kFloat, byKind<math::Atan2Op>);
+  add(t, "copysign.Tensor", 2, kFloat, byKind<math::CopySignOp>);
   const std::pair<StringRef, ScalarFn> inexact[] = {
       {"cos", byKind<math::CosOp, complex::CosOp>},
       {"exp", byKind<math::ExpOp, complex::ExpOp>},
