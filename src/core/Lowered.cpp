@@ -1,5 +1,7 @@
 #include "core/Lowered.h"
 
+#include "core/Free.h"
+
 #include "core/DeviceOps.h"
 
 namespace kina {
@@ -114,7 +116,7 @@ SmallVector<int64_t> reductionLoops(linalg::GenericOp generic) {
 
 bool isView(Operation *op) {
   if (auto generic = dyn_cast<linalg::GenericOp>(op))
-    return generic.getBody()->without_terminator().empty() && !isReduction(generic);
+    return generic.getBody()->without_terminator().empty() && isFree(generic);
   return isa<tensor::ExtractSliceOp, ReshapeOp, tensor::EmptyOp, arith::ConstantOp>(op);
 }
 
@@ -122,6 +124,8 @@ bool isFree(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
     return isView(op);
+  if (auto told = op->getAttrOfType<BoolAttr>(kFreeAttr))
+    return told.getValue();
   return !isReduction(generic) &&
          llvm::all_of(generic.getBody()->without_terminator(), [](Operation &scalar) {
            if (isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(scalar))

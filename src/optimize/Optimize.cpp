@@ -4,6 +4,7 @@
 #include "core/Placement.h"
 #include "optimize/Collectives.h"
 #include "optimize/DeviceScalars.h"
+#include "optimize/GpuOperands.h"
 #include "optimize/LowerEffects.h"
 #include "optimize/NamedOps.h"
 #include "optimize/Steps.h"
@@ -112,11 +113,15 @@ constexpr Step kSteps[] = {
     {"kina-set-host-encoding",
      "The same for the contractions that a mixed program leaves to the host",
      onFunctions<setHostEncodings>, Processor::Gpu},
+    {"kina-order-operands", "Copy an operand that a GPU's tile would read with gaps",
+     onFunctions<orderOperands>, Processor::Gpu},
     // After the encoding, so that weights are packed once.
     {"kina-hoist-invariants", "Move out of loops what they do not change",
      onFunctions<hoistInvariants>},
     {"kina-hoist-constants", "Move work on constants into an initialiser",
      onFunctions<hoistConstants>},
+    {"kina-pad-in-place", "Let windows test their indices rather than read a padded copy",
+     onFunctions<padInPlace>, Processor::Gpu},
     kSimplify,
     {"kina-prepare-for-planning", "Drop barriers, rotate loops and give each update its own target",
      onFunctions<prepareForPlanning>},

@@ -27,7 +27,7 @@ struct Uses {
 
 class FusionChooser {
 public:
-  FusionChooser(func::FuncOp function, int64_t cacheBytes) : cacheBytes(cacheBytes) {
+  FusionChooser(func::FuncOp function, const PlanOptions &options) : options(options) {
     function.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
       positions[op] = ops.size();
       ops.push_back(op);
@@ -115,16 +115,22 @@ private:
     if (isa<tensor::FromElementsOp>(op))
       return llvm::all_equal(op->getOperands());
     if (panelsOf(value))
-      return isPackedInTask(value, cacheBytes) && !wouldOutliveUpdate(value, list);
+      return !options.isOnGpu(value) && isPackedInTask(value, options.cacheBytes) &&
+             !wouldOutliveUpdate(value, list);
     if (wouldOutliveUpdate(value, list))
       return false;
-    bool free = isFree(op);
+    bool free = isFree(op), isOnGpu = options.isOnGpu(value);
     return llvm::all_of(list, [&](const Use &use) {
-      if (use.chainLength >= kLongestFusedChain)
+      if (use.chainLength >= kLongestFusedChain || (isOnGpu && wouldReadTooMany(use.root, value)))
         return false;
       return free || (!use.isRepeated && use.root->getBlock() == op->getBlock() &&
                       use.root == list[0].root && use.access == list[0].access);
     });
+  }
+
+  bool wouldReadTooMany(Operation *root, Value value) {
+    size_t added = tracker.readsOf(value, identityAccess(rankOf(value))).size();
+    return added > 1 && inputs[root].size() + added > kMostGpuTensors;
   }
 
   /// Whether fusing would read a tensor after its update, which could then not run in place. The
@@ -175,13 +181,16 @@ private:
   }
 
   void forwardUses(Value value, ArrayRef<Use> list) {
-    for (const Use &use : list)
+    for (const Use &use : list) {
+      inputs[use.root].erase(value);
       for (const Read &read : tracker.readsOf(value, use.access))
         addUse(read, use);
+    }
   }
 
   void addUse(const Read &read, const Use &outer) {
     Use use{outer.root, read.access, outer.isRepeated || read.isRepeated, outer.chainLength + 1};
+    inputs[use.root].insert(read.value);
     SmallVector<Use, 1> &list = uses[read.value].list;
     if (list.empty() || list.back().root != use.root || list.back().access != use.access) {
       list.push_back(std::move(use));
@@ -191,20 +200,22 @@ private:
     list.back().chainLength = std::max(list.back().chainLength, use.chainLength);
   }
 
-  int64_t cacheBytes;
+  const PlanOptions &options;
   SmallVector<Operation *> ops;
   DenseMap<Operation *, int64_t> positions;
   /// The positions of the ops that would like to overwrite each tensor.
   DenseMap<Value, SmallVector<int64_t, 1>> updates;
   DenseMap<Value, Uses> uses;
+  /// What each root reads, as far as it has been fused.
+  DenseMap<Operation *, llvm::SmallDenseSet<Value>> inputs;
   DenseSet<Value> fused;
   AccessTracker tracker;
 };
 
 } // namespace
 
-DenseSet<Value> chooseFusedValues(func::FuncOp function, int64_t cacheBytes) {
-  return FusionChooser(function, cacheBytes).run();
+DenseSet<Value> chooseFusedValues(func::FuncOp function, const PlanOptions &options) {
+  return FusionChooser(function, options).run();
 }
 
 } // namespace kina

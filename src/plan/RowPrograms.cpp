@@ -81,21 +81,43 @@ static int32_t shareableRank(const Stage &stage) {
   }
 }
 
+/// A workgroup gets through this many elements in about the time that a dispatch costs.
+constexpr int64_t kShortRow = 4096;
+
+bool fitOneWorkgroup(const Kernel &kernel, const Stage &next) {
+  return llvm::all_of(
+      llvm::concat<const Stage>(kernel.stages, ArrayRef(next)), [](const Stage &stage) {
+        Sizes loops = stage.reduction ? loopSizesOf(stage.reduction) : stage.domain;
+        return stage.isOnGpu && stage.kind != Stage::Kind::Contraction &&
+               estimateProduct(loops, /*guess=*/kLongestRow) <= kShortRow &&
+               llvm::none_of(stage.members,
+                             [](const Member &member) { return targetOf(member.value); });
+      });
+}
+
+/// On a GPU, one workgroup takes a whole row, the steps of its reductions included. Only short rows
+/// may be too few to keep every core busy.
+static bool fitsWorkgroup(const Stage &stage, int32_t rank) {
+  constexpr int64_t kManyRows = 128;
+  int64_t rows = std::max<int64_t>(estimateProduct(ArrayRef(stage.domain).take_front(rank)), 1);
+  int64_t work = estimateProduct(stage.reduction ? loopSizesOf(stage.reduction) : stage.domain);
+  return work / rows <= (rows < kManyRows ? kShortRow : kLongestRow);
+}
+
 int32_t chooseSharedRank(const Kernel &kernel, const Stage &next, int32_t agreedRank,
                          int64_t cacheBytes) {
   int32_t rank =
       std::min({agreedRank, shareableRank(next),
                 kernel.stages.size() > 1 ? kernel.sharedRank : shareableRank(kernel.stages[0])});
+  if (rank > 0 && next.isOnGpu) {
+    auto fits = [&](const Stage &stage) { return fitsWorkgroup(stage, rank); };
+    return fits(next) && llvm::all_of(kernel.stages, fits) ? rank : 0;
+  }
   if (rank <= 0 || estimateProduct(ArrayRef(next.domain).take_front(rank)) < kFewestRows)
     return 0;
   int64_t packedBytes = 0;
   for (const Stage &stage : llvm::concat<const Stage>(kernel.stages, ArrayRef(next))) {
-    int64_t length = estimateProduct(ArrayRef(stage.domain).drop_front(rank));
-    // One workgroup takes a whole row, the steps of its reductions included.
-    if (stage.isOnGpu && stage.reduction)
-      length = estimateProduct(loopSizesOf(stage.reduction)) /
-               std::max<int64_t>(estimateProduct(ArrayRef(stage.domain).take_front(rank)), 1);
-    if (length > kLongestRow)
+    if (estimateProduct(ArrayRef(stage.domain).drop_front(rank)) > kLongestRow)
       return 0;
     if (stage.kind != Stage::Kind::Contraction)
       continue;

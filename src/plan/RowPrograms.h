@@ -10,6 +10,10 @@ namespace kina {
 int32_t chooseSharedRank(const Kernel &kernel, const Stage &next, int32_t agreedRank,
                          int64_t cacheBytes);
 
+/// Whether stages are small enough for a GPU to run as a row program with one row and no shared
+/// dimensions, in whatever way they read each other.
+bool fitOneWorkgroup(const Kernel &kernel, const Stage &next);
+
 /// Whether a packed operand is small enough for every tile of rows to read all of its matrix.
 bool fitsRowProgram(Value packed, int64_t cacheBytes);
 

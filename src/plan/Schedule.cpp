@@ -150,7 +150,7 @@ private:
       if (std::max(ready.lookup(target), lastRead.lookup(target)) >= time)
         last = nullptr;
     }
-    if (last && !panelsOf(value) && last->kernel->stages[0].isOnGpu == stage.isOnGpu &&
+    if (last && !panelsOf(value) && hasRoomFor(*last, stage, needs) &&
         (joinStage(*last, stage, needs, time) || joinRows(*last, stage, needs, time)))
       return;
     // A small operand is packed early, or it would stand between the stages that could use it.
@@ -161,6 +161,18 @@ private:
     step.kernel = std::make_unique<Kernel>();
     state.kernels.push_back(step.kernel.get());
     append(step, std::move(stage), needs, time);
+  }
+
+  static bool hasRoomFor(const Step &step, const Stage &stage, const Needs &needs) {
+    if (!stage.isOnGpu || !step.kernel->stages[0].isOnGpu)
+      return stage.isOnGpu == step.kernel->stages[0].isOnGpu;
+    DenseSet<Value> tensors(llvm::from_range, step.reads);
+    for (const Read &read : needs.reads)
+      tensors.insert(read.value);
+    for (const Stage &each : llvm::concat<const Stage>(step.kernel->stages, ArrayRef(stage)))
+      for (const Member &member : each.members)
+        tensors.insert(member.value);
+    return tensors.size() <= kMostGpuTensors;
   }
 
   const Origin *originIn(const Kernel &kernel, Value value) const {
@@ -231,7 +243,7 @@ private:
       if (const Origin *origin = originIn(kernel, read.value))
         rank = std::min(rank, sharedRank(read, *origin));
     rank = chooseSharedRank(kernel, stage, rank, state.options.cacheBytes);
-    if (rank == 0 || kernel.stages.size() >= kMostMembers)
+    if ((rank == 0 && !fitOneWorkgroup(kernel, stage)) || kernel.stages.size() >= kMostMembers)
       return false;
     kernel.sharedRank = rank;
     append(step, std::move(stage), needs, time);
@@ -282,7 +294,7 @@ bool fitsRowScratch(const Kernel &kernel, const Member &member) {
 std::vector<Step> schedule(func::FuncOp function, const PlanOptions &options,
                            DenseSet<Value> &rowLocals) {
   FunctionState state(options);
-  state.fused = chooseFusedValues(function, options.cacheBytes);
+  state.fused = chooseFusedValues(function, options);
   std::vector<Step> steps = BlockScheduler(state).run(function.front());
   for (Kernel *kernel : state.kernels) {
     for (Stage &stage : kernel->stages) {

@@ -1,6 +1,7 @@
 """Compiled code, with and without memory reuse, must agree with the interpreter.
 
-KINA_SEEDS=FIRST:END chooses the seeds. A failure prints the smallest program that still fails.
+KINA_SEEDS=FIRST:END chooses the seeds, and KINA_TARGET another target than the CPU. A failure
+prints the smallest program that still fails.
 """
 
 import os
@@ -23,10 +24,10 @@ def run(program: Program, target: str, *flags: str) -> list[np.ndarray]:
 
 
 def find_fault(program: Program) -> str | None:
-    expected = run(program, "ref")
+    expected, target = run(program, "ref"), os.environ.get("KINA_TARGET", "cpu")
     for flags in (["--verify-each"], ["--no-memory-reuse"]):
         try:
-            for i, actual in enumerate(run(program, "cpu", "--threads=2", *flags)):
+            for i, actual in enumerate(run(program, target, "--threads=2", *flags)):
                 if program.is_exact[i]:
                     np.testing.assert_array_equal(actual, expected[i], f"result {i}", strict=True)
                 else:

@@ -213,8 +213,24 @@ def test_lapack_runs_on_the_host_and_says_so(device):
 
 def test_a_kernel_without_a_shader_runs_on_the_host_and_says_so(device):
     terms = {f"x{i}": X + i for i in range(40)}
-    total = sum(terms.values())
-    device.check(f"({' + '.join(terms)}) @ w", terms | {"w": W}, total @ W)
+    matrix, numbers = "tensor<24x24xf32>", range(len(terms))
+    # One op, which the planner cannot split.
+    sums = "\n".join(f"%s{i} = arith.addf %s{i - 1}, %e{i} : f32" for i in numbers[1:])
+    text = f"""
+        func.func @main({", ".join(f"%{name}: {matrix}" for name in [*terms, "w"])}) -> {matrix} {{
+          %zeros = arith.constant dense<0.0> : {matrix}
+          %total = linalg.map
+            ins({", ".join(f"%{name}" for name in terms)} : {", ".join([matrix] * len(terms))})
+            outs(%zeros : {matrix})
+            (%s0: f32, {", ".join(f"%e{i}: f32" for i in numbers[1:])}, %out: f32) {{
+              {sums}
+              linalg.yield %s{numbers[-1]} : f32
+            }}
+          %y = linalg.matmul ins(%total, %w : {matrix}, {matrix}) outs(%zeros : {matrix})
+            -> {matrix}
+          return %y : {matrix}
+        }}"""
+    device.check(text, terms | {"w": W}, sum(terms.values()) @ W, suffix=".mlir")
     assert "warning: this runs on the host, since it has no GPU kernel" in device.errors
     assert device.calls["dispatch"] == 1
 

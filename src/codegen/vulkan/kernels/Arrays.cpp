@@ -86,12 +86,19 @@ void Array::store(ArrayRef<Index> offsets, ArrayRef<Reg> values) const {
   bool isQuad = hasQuads && offsets.size() == kQuad && aligned && aligned->second == 0 &&
                 llvm::all_of(llvm::seq(kQuad),
                              [&](int64_t lane) { return offsets[lane] == offsets[0] + lane; });
-  if (!isQuad) {
-    for (auto [offset, value] : llvm::zip_equal(offsets, values))
-      code->store(pointerToCell(offset),
-                  perWord > 1 ? resize(toStorable(value), 32 / perWord) : toStorable(value));
-    return;
-  }
+  if (isQuad)
+    return storeQuad(aligned->first, values);
+  for (auto [offset, value] : llvm::zip_equal(offsets, values))
+    code->store(pointerToCell(offset),
+                perWord > 1 ? resize(toStorable(value), 32 / perWord) : toStorable(value));
+}
+
+void Array::storeLane(const Index &quad, const Index &lane, Reg value) const {
+  code->store(code->pointerInto(shared, {quad.word(*code), lane.word(*code)}), toStorable(value));
+}
+
+void Array::storeQuad(const Index &quad, ArrayRef<Reg> values) const {
+  int64_t perWord = elementsPerWord();
   Regs words;
   for (int64_t lane = 0; lane < kQuad; ++lane) {
     if (lane % perWord == 0)
@@ -99,7 +106,7 @@ void Array::store(ArrayRef<Index> offsets, ArrayRef<Reg> values) const {
     else
       words.back() = words.back() | toStorable(values[lane]) << lane % perWord * (32 / perWord);
   }
-  code->store(pointerToQuad(aligned->first), words.size() == 1 ? words[0] : vectorOf(words));
+  code->store(pointerToQuad(quad), words.size() == 1 ? words[0] : vectorOf(words));
 }
 
 } // namespace kina::vulkan

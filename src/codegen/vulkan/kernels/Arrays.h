@@ -19,6 +19,9 @@ public:
   Reg load(const Index &offset, bool isWide = false) const;
   /// One store, if the offsets make up a quad.
   void store(ArrayRef<Index> offsets, ArrayRef<Reg> values) const;
+  void storeQuad(const Index &quad, ArrayRef<Reg> values) const;
+  /// For shared memory with quads.
+  void storeLane(const Index &quad, const Index &lane, Reg value) const;
 
 private:
   Array(Code &code, Type element) : code(&code), element(element) {}

@@ -179,6 +179,24 @@ void Code::store(Reg pointer, Reg value) {
   create(here, "Store", {}, {pointer, value});
 }
 
+void Code::prefetch(function_ref<void()> body) {
+  size_t outerCount = inOrder.size();
+  body();
+  DenseSet<Value> loaded;
+  auto usesLoad = [&](std::map<Key, Value>::iterator entry) {
+    Operation *op = entry->second.getDefiningOp();
+    bool isUser =
+        llvm::any_of(op->getOperands(), [&](Value each) { return loaded.contains(each); });
+    if (isUser || op->getName().stripDialect() == "Load")
+      loaded.insert(entry->second);
+    if (isUser)
+      inScope.erase(entry);
+    return isUser;
+  };
+  inOrder.erase(std::remove_if(inOrder.begin() + ptrdiff_t(outerCount), inOrder.end(), usesLoad),
+                inOrder.end());
+}
+
 Region &Code::newRegion(StringRef name, NamedAttribute control, unsigned blockCount) {
   OperationState state(types.getUnknownLoc(), ("spirv." + name).str());
   state.addAttributes(control);

@@ -101,6 +101,10 @@ public:
   Reg load(Reg pointer, bool isConstant = false);
   void store(Reg pointer, Reg value);
 
+  /// Keeps only the loads from buffers that `body` emits. When the same code is emitted again, it
+  /// uses those, so nothing waits for them in between.
+  void prefetch(function_ref<void()> body);
+
   /// Runs `body` if `condition` holds or is null.
   void when(Reg condition, function_ref<void()> body);
   /// Counts from 0. The host can see that `count` is at most `bound`.

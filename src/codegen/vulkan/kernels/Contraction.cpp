@@ -124,41 +124,37 @@ public:
         std::swap(piece.across, piece.depth);
       // Beyond the edge, the last row is read again. Its sums are never stored.
       Index unit = tile * (side.tile / across.lanes) + piece.across;
-      if (Reg isInside = scope.isBelow(unit, across.units))
-        unit = Index::position(
-            select(isInside, unit.word(code), (scope.count(across.units) - 1).word(code)));
-      piece.points = across.pointsAt(scope, unit, batchPoint);
-      for (int64_t lane = 0; lane < lanes; ++lane)
-        piece.values.push_back(code.variable(code.typed(0, registerType(tiling.element))));
+      piece.points = across.pointsAt(scope, confine(unit, across.units), batchPoint);
+    }
+  }
+
+  /// Has no branch, across which a driver would wait for the loads.
+  void fetch(const Index &slabNumber) {
+    for (Piece &piece : pieces) {
+      Index unit = slabNumber * (kSlabDepth / depth.lanes) + piece.depth;
+      piece.isInside = scope.isBelow(unit, depth.units);
+      piece.values.clear();
+      Elements elements(scope, stage, /*isWide=*/across.lanes * depth.lanes > 1);
+      for (const Indices &point : piece.points)
+        for (const Indices &loops : depth.pointsAt(scope, confine(unit, depth.units), point))
+          piece.values.push_back(elements.inBody(side.factor, loops)[0]);
     }
   }
 
   /// Beyond the depth, both operands are zero.
-  void fetch(const Index &slabNumber) {
-    for (const Piece &piece : pieces) {
-      Index unit = slabNumber * (kSlabDepth / depth.lanes) + piece.depth;
-      for (Variable value : piece.values)
-        value.set(0);
-      code.when(scope.isBelow(unit, depth.units), [&] {
-        Elements elements(scope, stage, /*isWide=*/piece.values.size() > 1);
-        const Variable *next = piece.values.begin();
-        for (const Indices &point : piece.points)
-          for (const Indices &loops : depth.pointsAt(scope, unit, point))
-            (next++)->set(elements.inBody(side.factor, loops)[0]);
-      });
-    }
-  }
-
   void publish() {
-    for (const Piece &piece : pieces) {
-      Index first = piece.depth * (depth.lanes * side.slabStride()) + piece.across * across.lanes;
-      Indices offsets;
-      Regs values;
-      for (auto [lane, value] : llvm::enumerate(piece.values)) {
-        offsets.push_back(first + int64_t(lane) * (side.runsAlongDepth ? side.slabStride() : 1));
-        values.push_back(value.get());
+    int64_t quadsInRow = side.slabStride() / kQuad;
+    for (Piece &piece : pieces) {
+      for (Reg &value : piece.values)
+        value = piece.isInside ? select(piece.isInside, value, 0) : value;
+      if (across.lanes == kQuad) {
+        slab.storeQuad(piece.depth * quadsInRow + piece.across, piece.values);
+        continue;
       }
-      slab.store(offsets, values);
+      auto [quad, lane] = piece.across.divide(code, kQuad);
+      for (auto [step, value] : llvm::enumerate(piece.values))
+        slab.storeLane((piece.depth * depth.lanes + int64_t(step)) * quadsInRow + quad, lane,
+                       value);
     }
   }
 
@@ -170,8 +166,16 @@ private:
   struct Piece {
     Index across, depth;
     SmallVector<Indices, kQuad> points;
-    SmallVector<Variable, kQuad> values;
+    Regs values;
+    Reg isInside;
   };
+
+  Index confine(const Index &unit, Count count) {
+    if (!scope.isBelow(unit, count))
+      return unit;
+    return Index::position(
+        apply("GL.UMin", {unit.word(code), (scope.count(count) - 1).word(code)}));
+  }
 
   Scope &scope;
   Code &code;
@@ -201,20 +205,30 @@ public:
     SlabLoader loaders[] = {{scope, stage, tiling, sides[0], tiles[0], batchPoint},
                             {scope, stage, tiling, sides[1], tiles[1], batchPoint}};
     Index count = scope.count(tiling.slabsEach), first = part.times(code, count);
-    for (SlabLoader &loader : loaders)
-      loader.fetch(first);
-    code.repeat(count.word(code), tiling.slabsEach, [&](Reg number) {
+    auto fetch = [&](const Index &number) {
+      for (SlabLoader &loader : loaders)
+        loader.fetch(first + number);
+    };
+    auto publish = [&] {
       for (SlabLoader &loader : loaders)
         loader.publish();
+    };
+    code.when(count.known() ? Reg() : count.word(code) > 0, [&] {
+      fetch(0);
+      publish();
+    });
+    code.repeat(count.word(code), tiling.slabsEach, [&](Reg number) {
       code.barrier();
-      code.when(number + 1 < count.word(code), [&] {
-        for (SlabLoader &loader : loaders)
-          loader.fetch(first + (Index::position(number) + 1).within(1, count.most - 1));
-      });
+      // The last round fetches its own slab again.
+      Reg next = apply("GL.UMin", {number + 1, (count - 1).word(code)});
+      Index slab = Index::position(next).within(0, count.most - 1);
+      code.prefetch([&] { fetch(slab); });
       code.repeat(
           kSlabDepth, scope.builder.count(kSlabDepth),
           [&](Reg step) { multiplyStep(loaders, Index::position(step)); }, /*unrolls=*/true);
       code.barrier();
+      fetch(slab);
+      publish();
     });
   }
 
