@@ -84,7 +84,8 @@ def device_config(threads: int) -> runtime.Config:
     return runtime.Config(device=device)
 
 
-def load_main(binary: bytes, work: Workload, config: runtime.Config) -> Callable[..., Tree]:
+def load(binary: bytes, work: Workload, threads: int) -> Callable[[], Tree]:
+    config = device_config(threads)
     instance, device = config.vm_instance, config.device
     parameters = runtime.ParameterIndex()
     for i, weight in enumerate(work.args[: work.weight_count]):
@@ -96,10 +97,5 @@ def load_main(binary: bytes, work: Workload, config: runtime.Config) -> Callable
         module,
         config=config,
     )
-    return modules[-1]["main"]
-
-
-def load(binary: bytes, work: Workload, threads: int) -> Callable[[], Tree]:
-    config = device_config(threads)
-    inputs = [runtime.asdevicearray(config.device, x) for x in work.args[work.weight_count :]]
-    return functools.partial(load_main(binary, work, config), *inputs)
+    inputs = [runtime.asdevicearray(device, array) for array in work.args[work.weight_count :]]
+    return functools.partial(modules[-1]["main"], *inputs)

@@ -3,23 +3,27 @@
     python bench/vulkan_race.py                               # check and time both
     python bench/vulkan_race.py --small --no-iree --rounds 0  # only check Kina, as lavapipe can
 
-Results are checked against XLA's on the CPU. Both times include moving the inputs to the device
-and the results back; weights stay there. The exit status is 1 if Kina fails on any workload.
+Results are checked against XLA's on the CPU. Kina's time includes moving the inputs to the device
+and the results back, and IREE's does not; for Kina's kernels alone, see `kina bench --profile`.
+The exit status is 1 if Kina fails on any workload.
 """
 
 import argparse
-import functools
+import json
 import os
 import re
+import subprocess
 import sys
+import sysconfig
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import gpu_workloads
 import kina_command
+import numpy as np
 import workloads
-from timing import Call, Timer, check, configure, in_turns, time_round, to_numpy
-from workloads import Workload
+from timing import Timer, check, configure, in_turns, to_numpy
 
 
 def find_device(number: int | None) -> tuple[int, str]:
@@ -31,24 +35,43 @@ def find_device(number: int | None) -> tuple[int, str]:
     sys.exit("there is no such device; see `kina devices`")
 
 
-def start_iree(text: str, work: Workload, device_name: str, target: str | None) -> Call:
-    import iree_peer
-    from iree import compiler, runtime
+def iree_tool(name: str, *flags: str) -> str:
+    """IREE's Python runtime cannot read results back from every driver, but its commands can."""
+    command = [str(Path(sysconfig.get_path("scripts"), f"iree-{name}")), *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"iree-{name} exited with {done.returncode}: {done.stderr}")
+    return done.stdout
 
-    binary = compiler.compile_str(
-        iree_peer.with_parameters(text, work.weight_count),
-        input_type="stablehlo",
-        target_backends=["vulkan-spirv"],
-        extra_args=["--iree-opt-level=O3", *([f"--iree-vulkan-target={target}"] if target else [])],
-    )
-    driver = runtime.get_driver("vulkan")
-    # By name, so that both use one driver however each numbers the devices.
-    matches = [d for d in driver.query_available_devices() if device_name.startswith(d["name"])]
-    if not matches:
-        raise RuntimeError(f"IREE does not list {device_name}")
-    config = runtime.Config(device=driver.create_device(matches[0], allocators=["caching"]))
-    main = iree_peer.load_main(binary, work, config)
-    return lambda: to_numpy(main(*work.args[work.weight_count :]))
+
+def find_iree_device(description: str) -> str:
+    """By name, so that both use one driver however each numbers the devices."""
+    name = description.rpartition(" (")[0]
+    listing = iree_tool("run-module", "--dump_devices=vulkan")
+    found = re.search(rf"--device=(\S+)\n#\s+{re.escape(name)}", listing)
+    if not found:
+        raise RuntimeError(f"IREE does not list {name}")
+    return found[1]
+
+
+def start_iree(flags: list[str], count: int, options: argparse.Namespace) -> tuple[list, Timer]:
+    """`flags` are Kina's. Returns the `count` results, and a timer."""
+    source = Path(flags[0])
+    module = source.with_suffix(".vmfb")
+    settings = ["--iree-hal-target-device=vulkan", "--iree-opt-level=O3"]
+    if options.iree_target:
+        settings.append(f"--iree-vulkan-target={options.iree_target}")
+    iree_tool("compile", str(source), *settings, "-o", str(module))
+    call = [f"--module={module}", "--function=main", f"--device={find_iree_device(options.name)}"]
+    call += [flag for flag in flags if flag.startswith("--input=")]
+    paths = [source.with_name(f"result{i}.npy") for i in range(count)]
+    iree_tool("run-module", *call, *(f"--output=@{path}" for path in paths))
+
+    def timer() -> float:
+        report = iree_tool("benchmark-module", *call, "--benchmark_format=json", "--time_unit=ms")
+        return json.loads(report)["benchmarks"][0]["real_time"]
+
+    return [np.load(path) for path in paths], timer
 
 
 def race(name: str, options: argparse.Namespace, folder: Path) -> bool:
@@ -59,18 +82,13 @@ def race(name: str, options: argparse.Namespace, folder: Path) -> bool:
     flags = kina_command.export(folder, text, work.args, work.weight_count)
     kina = kina_command.Kina([*flags, "--target=vulkan", f"--device={options.device}"], threads=1)
 
-    def start_kina() -> tuple[list, Timer]:
-        return kina.run(len(expected)), kina.median_ms
-
-    def start_peer() -> tuple[list, Timer]:
-        call = start_iree(text, work, options.device_name, options.iree_target)
-        return call(), functools.partial(time_round, call)
-
+    starters: dict[str, Callable[[], tuple[list, Timer]]] = {
+        "Kina": lambda: (kina.run(len(expected)), kina.median_ms)
+    }
+    if options.iree:
+        starters["IREE"] = lambda: start_iree(flags, len(expected), options)
     timers, cells = {}, {}
-    for who, start in {
-        "Kina": start_kina,
-        **({"IREE": start_peer} if options.iree else {}),
-    }.items():
+    for who, start in starters.items():
         try:
             results, timer = start()
             cells[who] = f"error {check(results, expected, work.tolerance):.0e}"
@@ -97,8 +115,8 @@ def main() -> int:
     if unknown := set(options.names) - set(gpu_workloads.WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     configure(len(os.sched_getaffinity(0)))
-    options.device, options.device_name = find_device(options.device)
-    print("on", options.device_name)
+    options.device, options.name = find_device(options.device)
+    print("on", options.name)
     with tempfile.TemporaryDirectory() as scratch:
         verdicts = [race(name, options, Path(scratch)) for name in options.names]
     return 0 if all(verdicts) else 1
