@@ -96,6 +96,10 @@ void addFunctionRules(Rules &rules) {
   composed("sqrt", squareRoot);
   composed("tan", [](Node x) { return x.apply("sin") / x.apply("cos"); });
   composed("trunc", truncate);
+  rules["copysign.Tensor"] = {"ff", [](TorchOp &op) {
+                                Node magnitude = op.precise(0).apply("abs");
+                                return op.yield(withSignOf(magnitude, op.precise(1)));
+                              }};
   rules["atan2"] = {"ff", [](TorchOp &op) {
                       Node y = op.precise(0);
                       return op.yield(angle(y, op.precise(1)));

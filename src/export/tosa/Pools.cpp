@@ -101,7 +101,7 @@ static LogicalResult convertMaxPool(TorchOp &op) {
   KINA_TRY(checkTapCount(op, *window));
   if (!needsPlaces)
     return op.yield(poolBySlices("maximum", x, *window, lowest(x)));
-  if (x.count() / x.size(0) / x.size(1) > kMostSpelledOut)
+  if (ShapedType::getNumElements(x.shape().drop_front(2)) > kMostSpelledOut)
     return op.refuse("it has no ranges, and this image is too large for a constant");
   return op.yield(poolWithPlaces(x, *window));
 }
