@@ -34,9 +34,9 @@ def probe() -> ctypes.CDLL:
 
     folder = kept(DEFAULT_FOLDER / "probe", [SOURCE, FLAGS, description()], build)
     library = ctypes.CDLL(str(folder / "probe.so"))
-    common = [ctypes.c_int, ctypes.c_double]
+    common = (ctypes.c_int, ctypes.c_double)
     library.sample_fma.argtypes = common
-    library.sample_reading.argtypes = [*common, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    library.sample_reading.argtypes = (*common, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     library.sample_fma.restype = library.sample_reading.restype = ctypes.c_double
     return library
 
