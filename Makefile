@@ -42,7 +42,7 @@ package: setup-package build
 	$(PYTHON) -m build --wheel --no-isolation \
 	  -C cmake.define.KINA_STATIC_COMMAND=$(CURDIR)/build/bin/kina-static
 
-check-package: package
+check-package: setup-test package
 	.ci/package.sh dist/kina_compiler-*.whl
 
 clean:

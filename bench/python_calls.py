@@ -29,16 +29,17 @@ def main() -> None:
         "kina.compile, NumPy": (compiled, array),
         "kina.compile, NumPy, out=": (functools.partial(compiled, out=array.copy()), array),
         "kina.compile, PyTorch": (compiled, tensor),
+        "torch.add": (torch.add, tensor),
         "kina.compile, JAX": (compiled, jax_array),
         "kina.jit": (kina.jit(add), jax_array),
         "jax.jit": (jax.jit(add), jax_array),
         "torch.compile, kina": (torch.compile(add, backend=kina.torch.backend), tensor),
     }
-    for name, (function, value) in cases.items():
-        call = functools.partial(function, value, value)
-        assert call().tolist() == [0, 2, 4, 6]
-        seconds = statistics.median(timeit.repeat(call, number=CALLS, repeat=ROUNDS))
-        print(f"{name:28} {seconds / CALLS * 1e6:6.2f}")
+    calls = {name: functools.partial(f, value, value) for name, (f, value) in cases.items()}
+    assert all(call().tolist() == [0, 2, 4, 6] for call in calls.values())
+    rounds = [[timeit.timeit(call, number=CALLS) for call in calls.values()] for _ in range(ROUNDS)]
+    for name, seconds in zip(calls, zip(*rounds, strict=True), strict=True):
+        print(f"{name:28} {statistics.median(seconds) / CALLS * 1e6:6.2f}")
 
 
 if __name__ == "__main__":

@@ -31,8 +31,10 @@ struct ExchangeApi {
   uint32_t major, minor;
   const void *olderVersion;
   const void *allocator;
-  int (*fromObject)(void *object, ManagedTensor **tensor);
+  const void *fromObject;
   int (*toObject)(ManagedTensor *tensor, void **object);
+  /// May be null. The object still owns the memory.
+  int (*viewObject)(void *object, nb::dlpack::dltensor *tensor);
 };
 
 } // namespace kina::python

@@ -1,6 +1,7 @@
 #include "Function.h"
 
 #include "Loan.h"
+#include "OpenMp.h"
 #include "Results.h"
 
 #include <algorithm>
@@ -35,7 +36,8 @@ public:
       } else if (!value.is(constants[i])) {
         needsBinding = true;
         constants[i].reset();
-        takeArgument(i, value);
+        // Assigning to a PyTorch tensor's `data` frees its memory, unless another tensor has that.
+        takeArgument(i, nb::hasattr(value, "detach") ? value.attr("detach")() : nb::borrow(value));
         constants[i] = nb::borrow(value);
       }
     }
@@ -179,6 +181,11 @@ Function::Function(nb::handle loaded, int entryIndex, nb::object adapter,
 }
 
 Function::~Function() = default;
+
+void Function::useOpenMp(uintptr_t parallel) {
+  options.thread_pool = openMpPool(parallel);
+  idleCalls.clear();
+}
 
 static std::span<PyObject *const> itemsOf(nb::handle listOrTuple) {
   return {PySequence_Fast_ITEMS(listOrTuple.ptr()),

@@ -151,16 +151,17 @@ bool Loan::takeCapsule(nb::handle value) {
 }
 
 bool Loan::borrowDlpack(nb::handle value, const kina_parameter &parameter, Access access) {
-  if (const ExchangeApi *api = exchangeApiOf(value.type())) {
-    if (isLazyView(value, parameter))
-      return false;
-    if (api->fromObject(value.ptr(), &managed) != 0) {
-      managed = nullptr;
-      return forgetError();
-    }
-  } else if (!takeCapsule(value) || isLazyView(value, parameter)) {
+  if (isLazyView(value, parameter))
     return false;
+  // A plain view has no flags, so it cannot say whether it may be written.
+  if (const ExchangeApi *api = exchangeApiOf(value.type());
+      api && api->viewObject && access == Access::Read) {
+    array = nb::borrow(value);
+    nb::dlpack::dltensor tensor;
+    return api->viewObject(value.ptr(), &tensor) == 0 ? accept(tensor, parameter) : forgetError();
   }
+  if (!takeCapsule(value))
+    return false;
   // The old form cannot say that its memory is not to be written.
   if (legacy)
     return access == Access::Read && accept(legacy->tensor, parameter);
@@ -174,7 +175,7 @@ bool Loan::borrow(nb::handle value, const kina_parameter &parameter, Access acce
   if (PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr()))
     return parameter.rank == 0 && access == Access::Read && borrowNumber(value, parameter);
   if (auto tensor = viewNumpyArray(value, parameter, access)) {
-    numpyArray = nb::borrow(value);
+    array = nb::borrow(value);
     return accept(*tensor, parameter);
   }
   return PyObject_CheckBuffer(value.ptr()) ? borrowBuffer(value, parameter, access)
@@ -198,7 +199,7 @@ void Loan::borrowBytes(nb::handle bytes, nb::handle givenSizes, const kina_param
 void Loan::release() {
   data = nullptr;
   sizes.clear();
-  numpyArray.reset();
+  array.reset();
   if (buffer.obj)
     PyBuffer_Release(&buffer);
   if (auto *tensor = std::exchange(managed, nullptr); tensor && tensor->deleter)

@@ -36,7 +36,7 @@ private:
   bool accept(const nb::dlpack::dltensor &tensor, const kina_parameter &parameter);
 
   // At most one of these holds the memory.
-  nb::object numpyArray;
+  nb::object array;
   Py_buffer buffer = {};
   ManagedTensor *managed = nullptr;
   LegacyManagedTensor *legacy = nullptr;

@@ -293,6 +293,14 @@ def test_parameters_come_from_a_mapping_or_a_file(tmp_path, linear_library):
             kina.load(linear_library, parameters=tmp_path / "cut")
 
 
+def test_the_target_and_device_are_passed_on():
+    x, w = normal(96, 128), normal(128, 128)
+    linear = kina.compile(LINEAR, parameters={"w": w}, target="vulkan", device=0)
+    assert_product(linear(x), x, w)
+    with pytest.raises(kina.RunError, match="device 99"):
+        kina.compile(LINEAR, target="vulkan", device=99)(x, w)
+
+
 def test_a_library_that_was_replaced_is_loaded_anew(tmp_path):
     functions = []
     for op in ("add", "multiply"):

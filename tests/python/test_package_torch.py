@@ -1,7 +1,9 @@
 """`kina.torch.export`, the back end of `torch.compile`, and PyTorch's tensors."""
 
 import copy
+import os
 import re
+import signal
 
 import harness
 import kina
@@ -47,6 +49,18 @@ def test_tensors_cross_whatever_their_layout():
     for wrong, message in ((x.float(), "6xf32"), (x.to("meta"), "meta"), (x.to_sparse(), "sparse")):
         with pytest.raises(TypeError, match=f"argument 0 of @main .* given .*{message}"):
             copy_both(wrong, z)
+
+
+def test_a_bound_tensor_keeps_its_memory():
+    bias = nn.Parameter(torch.ones(1000))
+    program = "fn(x: tensor<F32, [1000]>, bias: tensor<F32, [1000]>) { x + bias }"
+    add, x = kina.compile(program, parameters={"bias": bias}), torch.zeros(1000)
+    add(x)
+    for _ in range(2):
+        bias.data = torch.full([1000], 2.0)
+    assert (add(x) == 1).all()
+    add.rebind()
+    assert (add(x) == 2).all()
 
 
 class Tied(nn.Module):
@@ -196,6 +210,7 @@ def test_changed_weights_are_seen(freeze):
         lambda: model.weight.mul_(2),
         lambda: model.load_state_dict(nn.Linear(64, 64).state_dict()),
         lambda: setattr(model.weight, "data", torch.randn(64, 64)),
+        lambda: [setattr(model.weight, "data", torch.randn(64, 64)) for _ in range(2)],
         lambda: setattr(model, "weight", nn.Parameter(torch.randn(64, 64))),
     ]
     if not freeze:  # PyTorch itself does not learn of these.
@@ -249,6 +264,24 @@ def test_one_compilation_serves_every_size():
         with torch.compiler.set_stance("fail_on_recompile" if attempt else "default"):
             results = dynamic(x, count), function(x, count)
         assert_close(*((result, torch.autograd.grad(result, x)) for result in results))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_both_halves_of_a_fork_keep_working():
+    square, x = compiled(lambda x: x @ x), torch.ones(256, 256)
+
+    def works():
+        return bool((square(x).numpy() == 256).all())
+
+    assert works()
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(harness.TIMEOUT_SECONDS)
+            os._exit(not works())
+        finally:
+            os._exit(2)
+    assert works()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_an_unknown_option_is_refused():

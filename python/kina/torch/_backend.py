@@ -1,5 +1,6 @@
 """The back end of `torch.compile`."""
 
+import ctypes
 import functools
 import operator
 from collections.abc import Callable, Collection, Mapping
@@ -112,6 +113,9 @@ def _compile_segment(
     segment: Segment, frozen: Collection[Node], options: dict[str, Any]
 ) -> Callable[..., list[Any]]:
     function = kina.compile(segment.text, **options)
+    # PyTorch's threads spin for milliseconds after each op, and would take Kina's cores.
+    if options.get("threads") is None and (parallel := _openmp()):
+        function._use_openmp(parallel)
     positions = [i for i, (node, _) in enumerate(segment.arguments) if node in frozen]
     last_states: list[Any] = []
 
@@ -123,6 +127,13 @@ def _compile_segment(
         return function._call_flat(list(arguments), None, torch.Tensor)
 
     return call_kina
+
+
+@functools.cache
+def _openmp() -> int | None:
+    """The address of `GOMP_parallel`, if PyTorch was built with OpenMP."""
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return None if parallel is None else ctypes.cast(parallel, ctypes.c_void_p).value
 
 
 def _state_of(weight: Any) -> tuple[int, int]:
