@@ -198,7 +198,7 @@ Regs Elements::storedAt(ArrayRef<Index> point, ArrayRef<Reg> reduced) {
     reductionResults[result] = wrap(reg, getElementTypeOrSelf(result));
   }
   Regs values;
-  for (auto [value, access] : stage.stores)
+  for (const auto &[value, access] : stage.stores)
     values.push_back(unwrap(element(targetOf(value) ? value.getDefiningOp()->getOperand(0) : value,
                                     pick(access, point))));
   return values;
