@@ -30,6 +30,11 @@ KINA=$(realpath "$kina") scripts/validated-kina run "$references/lstm.mlir" \
   FileCheck "$references/lstm.mlir" --implicit-check-not='[' --implicit-check-not=']'
 echo "lstm.mlir passes with its flags for Vulkan"
 
+KINA=$(realpath "$kina") scripts/validated-kina run "$references/softmax_decomposed.mlir" \
+  --target=vulkan '--input=2x3xf32=1 2 3 -1 0 5' --output= \
+  '--expected_output=2x3xf32=0.090031 0.244728 0.665241 0.002456 0.006676 0.990867'
+echo "softmax_decomposed.mlir passes on vulkan"
+
 named_ops=$references/generalize_named_ops.mlir
 "$kina" opt "$named_ops" -split-input-file -linalg-generalize-named-ops | FileCheck "$named_ops"
 echo "generalize_named_ops.mlir passes its CHECK lines"

@@ -11,7 +11,7 @@ class List {
 public:
   List() = default;
   List(const List &) = delete;
-  ~List() { free(items); }
+  ~List() { free(static_cast<void *>(items)); }
 
   /// Adds `extra` zeroed items and returns the first; null if out of memory.
   [[nodiscard]] T *grow(size_t extra) {
