@@ -200,6 +200,16 @@ def test_float_ops(dtype: type) -> None:
     test_scalar_ops.test_floats("vulkan", dtype)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_widened_integers_compare_with_constants(dtype: type) -> None:
+    def comparisons(x):
+        wide = x.astype(np.int64)
+        tests = [lax.lt, lax.le, lax.gt, lax.ge, lax.eq, lax.ne]
+        return jnp.stack([test(wide, np.int64(n)) for test in tests for n in (0, 9, -2, 2**31)])
+
+    check(comparisons, np.array([-(2**31), -2, -1, 0, 1, 9, 10, 2**31 - 1]).astype(dtype))
+
+
 def test_narrow_floats_round_to_nearest_even() -> None:
     types = [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
     exact = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)

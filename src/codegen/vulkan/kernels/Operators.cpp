@@ -23,7 +23,12 @@ Reg apply(StringRef name, ArrayRef<Reg> operands) {
 
 Reg compare(StringRef name, Reg left, Reg right) {
   Reg model = modelOf({left, right});
-  return model.code().make(name, model.code().types.getI1Type(), typedLike(model, {left, right}));
+  Regs sides = typedLike(model, {left, right});
+  // Mesa 22 miscompiles a signed comparison of a widened i32 with a constant.
+  constexpr uint64_t kSignBit = uint64_t(1) << 63;
+  if (model.width() == 64 && name.consume_front("S"))
+    return compare(("U" + name).str(), sides[0] ^ kSignBit, sides[1] ^ kSignBit);
+  return model.code().make(name, model.code().types.getI1Type(), sides);
 }
 
 /// Which of three names fits the operands' type.
