@@ -78,8 +78,8 @@ static Tensor weightGradient(const Convolution &forward, const Tensor &image, co
 }
 
 static Tensors convolutionGradients(Graph &g, Tensor gradient, Tensor input, Tensor weight, Ignored,
-                                    Dims strides, Dims padding, Dims dilations, bool isTransposed,
-                                    Dims outputPadding, int64_t groups) {
+                                    const Dims &strides, const Dims &padding, const Dims &dilations,
+                                    bool isTransposed, const Dims &outputPadding, int64_t groups) {
   Convolution forward{strides, padding, dilations, isTransposed, outputPadding, groups};
   if (!forward.complete(weight) ||
       !g.require(input.rank() == weight.rank() && gradient.rank() == weight.rank(),
@@ -91,15 +91,17 @@ static Tensors convolutionGradients(Graph &g, Tensor gradient, Tensor input, Ten
           gradient.sum(otherDims({1}, gradient.rank()))};
 }
 
-static Tensor convolve(Tensor input, Tensor weight, Maybe<Tensor> bias, Dims strides, Dims padding,
-                       Dims dilations, bool isTransposed, Dims outputPadding, int64_t groups) {
+static Tensor convolve(Tensor input, Tensor weight, Maybe<Tensor> bias, const Dims &strides,
+                       const Dims &padding, const Dims &dilations, bool isTransposed,
+                       const Dims &outputPadding, int64_t groups) {
   Convolution convolution{strides, padding, dilations, isTransposed, outputPadding, groups};
   return convolution.complete(weight) ? convolution.apply(input, weight, bias) : input;
 }
 
 /// "same" puts the odd element of padding at the end.
-static Tensor convolveNamed(Graph &g, Tensor input, Tensor weight, Maybe<Tensor> bias, Dims strides,
-                            StringRef mode, Dims dilations, int64_t groups) {
+static Tensor convolveNamed(Graph &g, Tensor input, Tensor weight, Maybe<Tensor> bias,
+                            const Dims &strides, StringRef mode, const Dims &dilations,
+                            int64_t groups) {
   Convolution convolution{strides, {0}, dilations, false, {0}, groups};
   if (!convolution.complete(weight) ||
       !g.require(mode == "valid" || mode == "same", "needs the padding \"valid\" or \"same\""))
@@ -142,16 +144,16 @@ struct Patches {
 
 } // namespace
 
-static Tensor imageToColumns(Graph &g, Tensor x, Dims kernel, Dims dilations, Dims padding,
-                             Dims strides) {
+static Tensor imageToColumns(Graph &g, Tensor x, const Dims &kernel, const Dims &dilations,
+                             const Dims &padding, const Dims &strides) {
   Patches patches(g, {x.size(-2), x.size(-1)}, kernel, dilations, padding, strides);
   Tensor elements =
       x.pad(patches.amounts, 0).flatten(-2, -1).indexSelect(-1, patches.places.flatten());
   return elements.unflatten(-1, patches.places.sizes()).flatten(-3, -2);
 }
 
-static Tensor columnsToImage(Graph &g, Tensor x, Ints sizes, Dims kernel, Dims dilations,
-                             Dims padding, Dims strides) {
+static Tensor columnsToImage(Graph &g, Tensor x, const Ints &sizes, const Dims &kernel,
+                             const Dims &dilations, const Dims &padding, const Dims &strides) {
   if (sizes.size() != 2)
     return g.fail("needs a height and a width");
   Patches patches(g, sizes, kernel, dilations, padding, strides);
@@ -165,14 +167,15 @@ static Tensor columnsToImage(Graph &g, Tensor x, Ints sizes, Dims kernel, Dims d
 
 void addConvolutionRules(Rules &r) {
   r.add("convolution _convolution _convolution.deprecated", convolve);
-  r.add("conv1d conv2d conv3d", [](Tensor input, Tensor weight, Maybe<Tensor> bias, Dims strides,
-                                   Dims padding, Dims dilations, int64_t groups) {
-    return convolve(input, weight, bias, strides, padding, dilations, false, {}, groups);
-  });
+  r.add("conv1d conv2d conv3d",
+        [](Tensor input, Tensor weight, Maybe<Tensor> bias, const Dims &strides,
+           const Dims &padding, const Dims &dilations, int64_t groups) {
+          return convolve(input, weight, bias, strides, padding, dilations, false, {}, groups);
+        });
   r.add("conv1d.padding conv2d.padding conv3d.padding", convolveNamed);
   r.add("conv_transpose1d conv_transpose2d.input conv_transpose3d.input",
-        [](Tensor input, Tensor weight, Maybe<Tensor> bias, Dims strides, Dims padding,
-           Dims outputPadding, int64_t groups, Dims dilations) {
+        [](Tensor input, Tensor weight, Maybe<Tensor> bias, const Dims &strides,
+           const Dims &padding, const Dims &outputPadding, int64_t groups, const Dims &dilations) {
           return convolve(input, weight, bias, strides, padding, dilations, true, outputPadding,
                           groups);
         });

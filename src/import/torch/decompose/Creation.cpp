@@ -14,16 +14,16 @@ static Type chooseDtype(Graph &g, Maybe<Type> dtype, Category category = Categor
 }
 
 template <int Filler>
-static Tensor filled(Graph &g, Ints sizes, Maybe<Type> dtype) {
+static Tensor filled(Graph &g, const Ints &sizes, Maybe<Type> dtype) {
   return g.full(sizes, Filler, chooseDtype(g, dtype));
 }
 
-static Tensor newFull(Graph &g, Tensor like, Ints sizes, Term value, Maybe<Type> dtype) {
+static Tensor newFull(Graph &g, Tensor like, const Ints &sizes, Term value, Maybe<Type> dtype) {
   return g.full(sizes, value, dtype.value_or(like.dtype()));
 }
 
 template <int Filler>
-static Tensor newFilled(Graph &g, Tensor like, Ints sizes, Maybe<Type> dtype) {
+static Tensor newFilled(Graph &g, Tensor like, const Ints &sizes, Maybe<Type> dtype) {
   return newFull(g, like, sizes, Filler, dtype);
 }
 
@@ -58,7 +58,7 @@ static Tensor linspace(Graph &g, Term start, Term end, Int count, Maybe<Type> dt
   return values.to(chooseDtype(g, dtype));
 }
 
-static Tensor fromNumbers(Graph &g, SmallVector<Term, 4> numbers, Maybe<Type> given) {
+static Tensor fromNumbers(Graph &g, const SmallVector<Term, 4> &numbers, Maybe<Type> given) {
   Type dtype = chooseDtype(g, given, numbers.empty() ? Category::Float : numbers[0].category());
   if (numbers.empty())
     return g.full({0}, 0, dtype);
@@ -71,12 +71,12 @@ static Tensor eye(Graph &g, Int rows, Int columns, Maybe<Type> dtype) {
 }
 
 void addCreationRules(Rules &r) {
-  r.add("full", [](Graph &g, Ints sizes, Term value, Maybe<Type> dtype) {
+  r.add("full", [](Graph &g, const Ints &sizes, Term value, Maybe<Type> dtype) {
     return g.full(sizes, value, chooseDtype(g, dtype, value.category()));
   });
   r.add("zeros empty.memory_format", filled<0>);
   r.add("ones", filled<1>);
-  r.add("empty_strided", [](Graph &g, Ints sizes, Ignored, Maybe<Type> dtype) {
+  r.add("empty_strided", [](Graph &g, const Ints &sizes, Ignored, Maybe<Type> dtype) {
     return filled<0>(g, sizes, dtype);
   });
   r.add("new_full", newFull);

@@ -23,7 +23,8 @@ static Tensor toComplex(const Tensor &x) {
 }
 
 /// `normalization` is 0 for none, 1 to divide by the root of the length, and 2 by the length.
-static Tensor transform(Graph &g, Tensor x, Dims dims, int64_t normalization, bool isForward) {
+static Tensor transform(Graph &g, Tensor x, const Dims &dims, int64_t normalization,
+                        bool isForward) {
   g.require(x.rank() > 0 && !dims.empty(), "needs a dimension to transform");
   x = isForward ? toComplex(x) : conjugate(g, toComplex(x));
   for (int64_t dim : x.dims(dims))
@@ -33,7 +34,8 @@ static Tensor transform(Graph &g, Tensor x, Dims dims, int64_t normalization, bo
   return isForward ? x : conjugate(g, x);
 }
 
-static Tensor transformReal(Graph &g, Tensor x, Dims dims, int64_t normalization, bool isOneSided) {
+static Tensor transformReal(Graph &g, Tensor x, const Dims &dims, int64_t normalization,
+                            bool isOneSided) {
   Tensor result = transform(g, x, dims, normalization, /*isForward=*/true);
   return isOneSided && !g.hasFailed ? result.slice(dims.back(), 0, x.size(dims.back()) / 2 + 1)
                                     : result;

@@ -82,7 +82,7 @@ static Dims invert(ArrayRef<int64_t> order) {
   });
 }
 
-static Tensor index(Tensor x, Indices given) {
+static Tensor index(Tensor x, const Indices &given) {
   Selection selection(x, given);
   if (selection.indices.empty())
     return x;
@@ -90,7 +90,7 @@ static Tensor index(Tensor x, Indices given) {
   return result.permute(selection.resultOrder(result.rank()));
 }
 
-static Tensor indexPut(Graph &g, Tensor x, Indices given, Tensor values, bool accumulates) {
+static Tensor indexPut(Graph &g, Tensor x, const Indices &given, Tensor values, bool accumulates) {
   values = values.to(x.dtype());
   // `x[mask] = number` needs no list of places.
   if (given.size() == 1 && given[0] && isMask(*given[0]) && values.rank() == 0 &&
@@ -239,7 +239,8 @@ static Tensor contiguous(Graph &g, const Tensor &x) {
   return x;
 }
 
-static Tensor asStrided(Graph &g, Tensor x, Ints sizes, Ints strides, Maybe<Int> offset) {
+static Tensor asStrided(Graph &g, Tensor x, const Ints &sizes, const Ints &strides,
+                        Maybe<Int> offset) {
   g.require(sizes.size() == strides.size(), "needs a stride for each size");
   Tensor places = Term(offset.value_or(0)).toTensor(g);
   for (auto [size, stride] : llvm::zip(sizes, strides))

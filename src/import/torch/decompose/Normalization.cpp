@@ -41,12 +41,13 @@ Dims lastDims(Graph &g, const Tensor &x, ArrayRef<Int> sizes) {
   return llvm::to_vector(llvm::seq(first, x.rank()));
 }
 
-Tensors layerNorm(Graph &g, Wide x, Ints sizes, Optional weight, Optional bias, Term epsilon) {
+Tensors layerNorm(Graph &g, Wide x, const Ints &sizes, Optional weight, Optional bias,
+                  Term epsilon) {
   Centred centred(x, lastDims(g, x, sizes), epsilon);
   return {affine(centred.normalized(), weight, bias), centred.mean, centred.inverseSpread};
 }
 
-Tensors layerNormGradients(Graph &g, Wide gradient, Wide x, Ints sizes, Wide mean,
+Tensors layerNormGradients(Graph &g, Wide gradient, Wide x, const Ints &sizes, Wide mean,
                            Wide inverseSpread, Optional weight) {
   Dims dims = lastDims(g, x, sizes), outer = otherDims(dims, x.rank());
   Tensor normalized = (x - mean) * inverseSpread;
@@ -55,7 +56,7 @@ Tensors layerNormGradients(Graph &g, Wide gradient, Wide x, Ints sizes, Wide mea
           total(gradient * normalized), total(gradient)};
 }
 
-Tensor rmsNorm(Graph &g, Tensor input, Ints sizes, Optional weight, Maybe<Term> epsilon) {
+Tensor rmsNorm(Graph &g, Tensor input, const Ints &sizes, Optional weight, Maybe<Term> epsilon) {
   Tensor x = input.widen();
   double machine = x.dtype().isF64() ? DBL_EPSILON : FLT_EPSILON;
   Tensor scale = rsqrt((x * x).mean(lastDims(g, x, sizes), true) + epsilon.value_or(machine));
@@ -155,7 +156,7 @@ Tensor instanceNorm(Graph &g, Wide x, Optional weight, Optional bias, Optional m
 void addNormalizationRules(Rules &r) {
   r.add("native_layer_norm", layerNorm);
   r.add("layer_norm",
-        [](Graph &g, Wide x, Ints sizes, Optional weight, Optional bias, Term epsilon) {
+        [](Graph &g, Wide x, const Ints &sizes, Optional weight, Optional bias, Term epsilon) {
           return layerNorm(g, x, sizes, weight, bias, epsilon)[0];
         });
   r.add("native_layer_norm_backward", layerNormGradients);

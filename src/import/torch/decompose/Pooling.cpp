@@ -73,8 +73,8 @@ struct Pooling {
   }
 };
 
-Tensors maxPool(Graph &g, Tensor x, Dims kernel, Dims strides, Dims padding, Dims dilations,
-                bool roundsUp) {
+Tensors maxPool(Graph &g, Tensor x, const Dims &kernel, const Dims &strides, const Dims &padding,
+                const Dims &dilations, bool roundsUp) {
   Tensors both = Pooling(g, kernel, strides, padding, dilations, roundsUp).maximum(x);
   both.resize(nameOf(g.source).ends_with("_with_indices") ? 2 : 1);
   return both;
@@ -86,15 +86,15 @@ Tensor maxPoolGradient(Graph &g, Tensor gradient, Tensor x, Tensor indices) {
       .view(x.sizes());
 }
 
-Tensor averagePool(Graph &g, Tensor x, Dims kernel, Dims strides, Dims padding, bool roundsUp,
-                   bool countsPadding, Maybe<int64_t> divisor) {
+Tensor averagePool(Graph &g, Tensor x, const Dims &kernel, const Dims &strides, const Dims &padding,
+                   bool roundsUp, bool countsPadding, Maybe<int64_t> divisor) {
   return Pooling(g, kernel, strides, padding, {1}, roundsUp).average(x, countsPadding, divisor);
 }
 
 /// Each window's share is spread by a transposed convolution with a kernel of ones.
-Tensor averagePoolGradient(Graph &g, Wide gradient, Tensor x, Dims kernel, Dims strides,
-                           Dims padding, bool roundsUp, bool countsPadding,
-                           Maybe<int64_t> divisor) {
+Tensor averagePoolGradient(Graph &g, Wide gradient, Tensor x, const Dims &kernel,
+                           const Dims &strides, const Dims &padding, bool roundsUp,
+                           bool countsPadding, Maybe<int64_t> divisor) {
   Pooling pooling(g, kernel, strides, padding, {1}, roundsUp);
   Ints image = {1, 1, x.size(-2), x.size(-1)};
   Tensor ones = g.full(ArrayRef(image).drop_front(), 1, gradient.dtype());

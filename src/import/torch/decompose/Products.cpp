@@ -101,7 +101,7 @@ static std::string expandEllipsis(StringRef labels, int64_t count) {
   return (before + middle + after).str();
 }
 
-static Tensor einsum(Graph &g, StringRef equation, Tensors tensors) {
+static Tensor einsum(Graph &g, StringRef equation, const Tensors &tensors) {
   constexpr int64_t kEllipsisLimit = 31;
   std::string compact = equation.str(), all;
   llvm::erase(compact, ' ');

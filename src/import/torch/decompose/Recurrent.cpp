@@ -63,9 +63,9 @@ Tensors runLayer(Graph &g, Cell cell, const Tensor &x, Tensors state, const Weig
 }
 
 template <Cell TheCell>
-Tensors runLayers(Graph &g, Tensor x, Tensors firstStates, Tensors parameters, bool hasBiases,
-                  int64_t layerCount, double dropout, bool isTraining, bool isBidirectional,
-                  bool isBatchFirst) {
+Tensors runLayers(Graph &g, Tensor x, const Tensors &firstStates, const Tensors &parameters,
+                  bool hasBiases, int64_t layerCount, double dropout, bool isTraining,
+                  bool isBidirectional, bool isBatchFirst) {
   int64_t directions = isBidirectional ? 2 : 1, plainCount = hasBiases ? 4 : 2,
           total = parameters.size();
   bool isLstm = TheCell == lstmCell;
@@ -104,7 +104,7 @@ Tensors runLayers(Graph &g, Tensor x, Tensors firstStates, Tensors parameters, b
 }
 
 template <Cell TheCell>
-Tensors withOneState(Graph &g, Tensor x, Tensor state, Tensors parameters, bool hasBiases,
+Tensors withOneState(Graph &g, Tensor x, Tensor state, const Tensors &parameters, bool hasBiases,
                      int64_t layerCount, double dropout, bool isTraining, bool isBidirectional,
                      bool isBatchFirst) {
   return runLayers<TheCell>(g, x, {state}, parameters, hasBiases, layerCount, dropout, isTraining,

@@ -7,11 +7,11 @@ static Tensor summable(const Tensor &x, Maybe<Type> dtype) {
   return x.to(dtype.value_or(x.category() <= Category::Integer ? x.graph->int64 : x.dtype()));
 }
 
-static Tensor sum(Tensor x, Maybe<Dims> dims, bool keepsDims, Maybe<Type> dtype) {
+static Tensor sum(Tensor x, const Maybe<Dims> &dims, bool keepsDims, Maybe<Type> dtype) {
   return summable(x, dtype).sum(dims.value_or(Dims()), keepsDims);
 }
 
-static Tensor mean(Tensor x, Maybe<Dims> dims, bool keepsDims, Maybe<Type> dtype) {
+static Tensor mean(Tensor x, const Maybe<Dims> &dims, bool keepsDims, Maybe<Type> dtype) {
   return x.to(dtype.value_or(x.dtype())).mean(dims.value_or(Dims()), keepsDims);
 }
 
@@ -23,7 +23,7 @@ static Tensor multiplyAlong(Graph &g, Tensor x, int64_t dim, bool keepsDims, May
              : x;
 }
 
-static const Tensor &nonEmpty(const Tensor &x, ArrayRef<int64_t> dims) {
+static Tensor nonEmpty(const Tensor &x, ArrayRef<int64_t> dims) {
   for (int64_t dim : x.dims(dims))
     x.graph->require(x.shape()[dim] != 0, "cannot choose from an empty dimension");
   return x;
@@ -43,7 +43,7 @@ static Tensor chooseIndex(Tensor x, Maybe<int64_t> dim, bool keepsDims) {
 
 /// Here an empty list reduces nothing, and ui8 stays ui8.
 template <bool IsAny>
-static Tensor test(Graph &g, Tensor x, Maybe<Dims> dims, Maybe<bool> keepsDims) {
+static Tensor test(Graph &g, Tensor x, const Maybe<Dims> &dims, Maybe<bool> keepsDims) {
   Tensor flags = x.to(g.boolean);
   if (!dims || !dims->empty())
     flags =
@@ -52,7 +52,8 @@ static Tensor test(Graph &g, Tensor x, Maybe<Dims> dims, Maybe<bool> keepsDims) 
 }
 
 /// The variance and the mean, in two passes.
-static Tensors moments(Wide x, Maybe<Dims> given, Maybe<Term> correction, Maybe<bool> keepsDims) {
+static Tensors moments(Wide x, const Maybe<Dims> &given, Maybe<Term> correction,
+                       Maybe<bool> keepsDims) {
   Dims dims = given.value_or(Dims());
   Tensor mean = x.mean(dims, /*keepsDims=*/true), deviation = x - mean;
   if (x.category() == Category::Complex)
@@ -76,14 +77,14 @@ Tensor vectorNorm(const Tensor &x, double order, ArrayRef<int64_t> dims, bool ke
   return where(isZero, 0, power(where(isZero, 1, total), 1 / order));
 }
 
-static Tensor norm(Tensor x, Maybe<double> order, Maybe<Dims> dims, bool keepsDims,
+static Tensor norm(Tensor x, Maybe<double> order, const Maybe<Dims> &dims, bool keepsDims,
                    Maybe<Type> dtype) {
   x = x.to(dtype.value_or(x.dtype()));
   Tensor result = vectorNorm(x.widen(), order.value_or(2), dims.value_or(Dims()), keepsDims);
   return x.category() == Category::Float ? result.to(x.dtype()) : result;
 }
 
-static Tensor logSumExp(Wide x, Dims dims, bool keepsDims) {
+static Tensor logSumExp(Wide x, const Dims &dims, bool keepsDims) {
   Tensor largest = x.amax(dims, /*keepsDims=*/true).detach();
   Tensor shift = where(equal(abs(largest), INFINITY), 0, largest);
   Tensor total = log(exp(x - shift).sum(dims, keepsDims));
@@ -171,10 +172,10 @@ void addReductionRules(Rules &r) {
   r.add("prod", [](Graph &g, Tensor x, Maybe<Type> dtype) {
     return multiplyAlong(g, x.flatten(), 0, false, dtype);
   });
-  r.add("amax max", [](Tensor x, Maybe<Dims> dims, Maybe<bool> keepsDims) {
+  r.add("amax max", [](Tensor x, const Maybe<Dims> &dims, Maybe<bool> keepsDims) {
     return nonEmpty(x, dims.value_or(Dims())).amax(dims.value_or(Dims()), keepsDims == true);
   });
-  r.add("amin min", [](Tensor x, Maybe<Dims> dims, Maybe<bool> keepsDims) {
+  r.add("amin min", [](Tensor x, const Maybe<Dims> &dims, Maybe<bool> keepsDims) {
     return nonEmpty(x, dims.value_or(Dims())).amin(dims.value_or(Dims()), keepsDims == true);
   });
   r.add("max.dim", choose<true>);
@@ -185,11 +186,11 @@ void addReductionRules(Rules &r) {
   r.add("all all.dim all.dims", test<false>);
   r.add("var_mean.correction var_mean.dim", moments);
   r.add("var.correction var.dim",
-        [](Wide x, Maybe<Dims> dims, Maybe<Term> correction, bool keepsDims) {
+        [](Wide x, const Maybe<Dims> &dims, Maybe<Term> correction, bool keepsDims) {
           return moments(x, dims, correction, keepsDims)[0];
         });
   r.add("std.correction std.dim",
-        [](Wide x, Maybe<Dims> dims, Maybe<Term> correction, bool keepsDims) {
+        [](Wide x, const Maybe<Dims> &dims, Maybe<Term> correction, bool keepsDims) {
           return sqrt(moments(x, dims, correction, keepsDims)[0]);
         });
   r.add("var", [](Wide x, Term isUnbiased) { return moments(x, {}, isUnbiased, false)[0]; });

@@ -67,7 +67,8 @@ Tensor resample(Graph &g, const Tensor &x, int64_t dim, const Int &count, Mode m
 using Factors = SmallVector<Maybe<double>, 3>;
 
 template <Mode TheMode>
-Tensor upsample(Graph &g, Tensor x, Maybe<Ints> sizes, bool alignsCorners, Maybe<Factors> given) {
+Tensor upsample(Graph &g, Tensor x, const Maybe<Ints> &sizes, bool alignsCorners,
+                const Maybe<Factors> &given) {
   int64_t count = x.rank() - 2;
   Factors factors = given.value_or(Factors(std::max<int64_t>(count, 0)));
   if (count < 1 || std::ssize(factors) < count ||
@@ -85,24 +86,25 @@ Tensor upsample(Graph &g, Tensor x, Maybe<Ints> sizes, bool alignsCorners, Maybe
 }
 
 template <Mode TheMode>
-Tensor upsampleByEach(Graph &g, Tensor x, Ints sizes, bool alignsCorners, Maybe<double> first,
-                      Maybe<double> second, Maybe<double> third) {
+Tensor upsampleByEach(Graph &g, Tensor x, const Ints &sizes, bool alignsCorners,
+                      Maybe<double> first, Maybe<double> second, Maybe<double> third) {
   return upsample<TheMode>(g, x, sizes, alignsCorners, Factors{first, second, third});
 }
 
 template <Mode TheMode>
-Tensor nearest(Graph &g, Tensor x, Maybe<Ints> sizes, Maybe<Factors> factors) {
+Tensor nearest(Graph &g, Tensor x, const Maybe<Ints> &sizes, const Maybe<Factors> &factors) {
   return upsample<TheMode>(g, x, sizes, false, factors);
 }
 
 template <Mode TheMode>
-Tensor nearestByEach(Graph &g, Tensor x, Ints sizes, Maybe<double> first, Maybe<double> second,
-                     Maybe<double> third) {
+Tensor nearestByEach(Graph &g, Tensor x, const Ints &sizes, Maybe<double> first,
+                     Maybe<double> second, Maybe<double> third) {
   return upsampleByEach<TheMode>(g, x, sizes, false, first, second, third);
 }
 
-Tensor interpolate(Graph &g, Tensor x, Maybe<Ints> sizes, Maybe<Factors> factors, StringRef mode,
-                   Maybe<bool> alignsCorners, Maybe<bool> recomputesFactors, bool antialiases) {
+Tensor interpolate(Graph &g, Tensor x, const Maybe<Ints> &sizes, const Maybe<Factors> &factors,
+                   StringRef mode, Maybe<bool> alignsCorners, Maybe<bool> recomputesFactors,
+                   bool antialiases) {
   auto *function = StringSwitch<decltype(&upsample<Mode::Linear>)>(mode)
                        .Case("nearest", upsample<Mode::Nearest>)
                        .Cases({"linear", "bilinear", "trilinear"}, upsample<Mode::Linear>)

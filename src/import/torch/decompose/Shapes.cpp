@@ -7,7 +7,7 @@ namespace kina::torch {
 constexpr int64_t kPieceLimit = 1 << 16;
 
 /// Whether a dynamic size is 1 is known only to the tracer, which says so by the result's rank.
-static Tensor squeeze(Graph &g, Tensor x, Maybe<Dims> given) {
+static Tensor squeeze(Graph &g, Tensor x, const Maybe<Dims> &given) {
   Dims dims = given && given->empty() ? Dims() : x.dims(given.value_or(Dims()));
   Dims dropped = llvm::filter_to_vector(dims, [&](int64_t dim) { return x.shape()[dim] == 1; });
   Dims unknown = llvm::filter_to_vector(dims, [&](int64_t dim) { return x.shape()[dim] < 0; });
@@ -27,7 +27,7 @@ static Tensor narrow(Graph &g, Tensor x, int64_t dim, Int start, Int length) {
   return x.slice(dim, first, first + length);
 }
 
-static Tensors splitBySizes(Graph &g, Tensor x, Ints sizes, int64_t dim) {
+static Tensors splitBySizes(Graph &g, Tensor x, const Ints &sizes, int64_t dim) {
   Tensors pieces;
   Int start = 0;
   for (const Int &size : sizes) {
@@ -77,7 +77,7 @@ static Tensors unbind(Graph &g, Tensor x, int64_t dim) {
   return pieces;
 }
 
-static Tensor repeat(Graph &g, Tensor x, Ints counts) {
+static Tensor repeat(Graph &g, Tensor x, const Ints &counts) {
   if (std::ssize(counts) < x.rank())
     return g.fail("needs a count for each dimension");
   Ints spaced, expanded, merged;
@@ -98,7 +98,7 @@ static Tensor repeatEach(Tensor x, Int count, Maybe<int64_t> dim) {
   return spaced.expand(spaced.sizesWith(axis + 1, count)).flatten(axis, axis + 1);
 }
 
-static Tensor roll(Graph &g, Tensor x, Ints shifts, Dims dims) {
+static Tensor roll(Graph &g, Tensor x, const Ints &shifts, const Dims &dims) {
   if (dims.empty() && shifts.size() == 1)
     return roll(g, x.flatten(), shifts, {0}).view(x.sizes());
   g.require(shifts.size() == dims.size(), "needs a shift for each dimension");
@@ -166,31 +166,32 @@ static Tensor triangle(Graph &g, Tensor x, Int offset) {
   return where(lowerTriangle(x.size(-2), x.size(-1), offset - 1), zero, x);
 }
 
-static Tensor resize(Tensor x, Ints sizes) {
+static Tensor resize(Tensor x, const Ints &sizes) {
   return x.flatten().pad({0, product(sizes) - x.count()}, 0).view(sizes);
 }
 
 static void addViews(Rules &r) {
   r.add("view reshape _unsafe_view _reshape_alias",
-        [](Tensor x, Ints sizes) { return x.view(sizes); });
+        [](Tensor x, const Ints &sizes) { return x.view(sizes); });
   r.add("view_as reshape_as", [](Tensor x, Tensor other) { return x.view(other.sizes()); });
   r.add("flatten.using_ints",
         [](Tensor x, int64_t first, int64_t last) { return x.flatten(first, last); });
-  r.add("unflatten.int", [](Tensor x, int64_t dim, Ints sizes) { return x.unflatten(dim, sizes); });
+  r.add("unflatten.int",
+        [](Tensor x, int64_t dim, const Ints &sizes) { return x.unflatten(dim, sizes); });
   r.add("unsqueeze", [](Tensor x, int64_t dim) { return x.unsqueeze(dim); });
   r.add("squeeze squeeze.dim squeeze.dims torch.prims.squeeze", squeeze);
   r.add("torch.prims.collapse",
         [](Tensor x, int64_t first, int64_t last) { return x.flatten(first, last); });
   r.add("torch.prims.split_dim",
         [](Tensor x, int64_t dim, Int outer) { return x.unflatten(dim, {outer, -1}); });
-  r.add("permute", [](Tensor x, Dims order) { return x.permute(order); });
+  r.add("permute", [](Tensor x, const Dims &order) { return x.permute(order); });
   r.add("transpose.int",
         [](Tensor x, int64_t first, int64_t second) { return x.transpose(first, second); });
   r.add("t", [](Tensor x) { return x.transpose(0, -1); });
   r.add("movedim.int", [](Tensor x, int64_t from, int64_t to) { return x.moveDim(from, to); });
-  r.add("expand broadcast_to", [](Tensor x, Ints sizes) { return x.expand(sizes); });
+  r.add("expand broadcast_to", [](Tensor x, const Ints &sizes) { return x.expand(sizes); });
   r.add("expand_as", [](Tensor x, Tensor other) { return x.expand(other.sizes()); });
-  r.add("flip", [](Tensor x, Dims dims) { return x.flip(dims); });
+  r.add("flip", [](Tensor x, const Dims &dims) { return x.flip(dims); });
   r.add("resize", resize);
 }
 
@@ -211,7 +212,7 @@ static void addPieces(Rules &r) {
   r.add("split.Tensor", splitEvenly);
   r.add("chunk", chunk);
   r.add("unbind.int", unbind);
-  r.add("cat stack", [](Graph &g, Tensors tensors, int64_t dim) {
+  r.add("cat stack", [](Graph &g, const Tensors &tensors, int64_t dim) {
     if (tensors.empty())
       return g.fail("needs at least one tensor");
     return nameOf(g.source) == "aten.cat" ? cat(tensors, dim) : stack(tensors, dim);
@@ -222,7 +223,7 @@ void addShapeRules(Rules &r) {
   addViews(r);
   addPieces(r);
   r.add("repeat", repeat);
-  r.add("tile", [](Graph &g, Tensor x, Ints counts) {
+  r.add("tile", [](Graph &g, Tensor x, const Ints &counts) {
     return repeat(g, x, join(Ints(std::max<int64_t>(x.rank() - counts.size(), 0), 1), counts));
   });
   r.add("repeat_interleave.self_int", repeatEach);
@@ -230,16 +231,19 @@ void addShapeRules(Rules &r) {
   r.add("pixel_shuffle pixel_unshuffle", shufflePixels);
   r.add("tril triu", triangle);
   r.add("constant_pad_nd",
-        [](Tensor x, Ints amounts, Term filler) { return x.pad(amounts, filler); });
-  r.add("pad", [](Graph &g, Tensor x, Ints amounts, StringRef mode, Maybe<Term> filler) {
+        [](Tensor x, const Ints &amounts, Term filler) { return x.pad(amounts, filler); });
+  r.add("pad", [](Graph &g, Tensor x, const Ints &amounts, StringRef mode, Maybe<Term> filler) {
     return mode == "constant" ? x.pad(amounts, filler.value_or(0))
                               : padWithElements(g, x, amounts, mode);
   });
   r.add("reflection_pad1d reflection_pad2d reflection_pad3d",
-        [](Graph &g, Tensor x, Ints amounts) { return padWithElements(g, x, amounts, "reflect"); });
-  r.add(
-      "replication_pad1d replication_pad2d replication_pad3d",
-      [](Graph &g, Tensor x, Ints amounts) { return padWithElements(g, x, amounts, "replicate"); });
+        [](Graph &g, Tensor x, const Ints &amounts) {
+          return padWithElements(g, x, amounts, "reflect");
+        });
+  r.add("replication_pad1d replication_pad2d replication_pad3d",
+        [](Graph &g, Tensor x, const Ints &amounts) {
+          return padWithElements(g, x, amounts, "replicate");
+        });
 }
 
 } // namespace kina::torch
