@@ -11,8 +11,8 @@ find_program(PYTHON python3 HINTS ${checkout}/.venv/bin REQUIRED)
 set(KINA_FLAGS "" CACHE STRING "More flags for `kina compile`, such as --cpu=x86-64-v3")
 
 add_custom_command(OUTPUT lstm.mlir lstm.safetensors
-                   COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/export.py .
-                   DEPENDS export.py)
+                   COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/export_lstm.py .
+                   DEPENDS export_lstm.py)
 add_custom_command(OUTPUT lstm.a lstm.h
                    COMMAND ${KINA} compile lstm.mlir --parameters=lstm.safetensors ${KINA_FLAGS}
                            -o lstm.a

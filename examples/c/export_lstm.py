@@ -1,4 +1,4 @@
-"""Exports one step of an LSTM from JAX, and prints what main.c should: export.py FOLDER."""
+"""Exports one step of an LSTM from JAX into a folder, and prints what main.c should."""
 
 import json
 import sys
