@@ -110,17 +110,24 @@ static Tensor indexPut(Graph &g, Tensor x, const Indices &given, Tensor values, 
       .permute(invert(selection.order));
 }
 
+static Term extremeOf(const Tensor &x, bool isHighest) {
+  if (x.category() >= Category::Float)
+    return isHighest ? INFINITY : -INFINITY;
+  unsigned width = x.dtype().getIntOrFloatBitWidth();
+  if (x.dtype().isSignedInteger())
+    return isHighest ? llvm::maxIntN(width) : llvm::minIntN(width);
+  return isHighest ? -1 : 0; // Wraps to all ones.
+}
+
 static Tensor scatterReduce(Graph &g, Tensor x, int64_t dim, Tensor at, Tensor source,
                             StringRef mode, bool includesSelf) {
   if (!llvm::is_contained({"sum", "prod", "mean", "amax", "amin"}, mode))
     return g.fail("does not know the reduction \"" + mode + "\"");
   if (!includesSelf) {
     // What a reduction of nothing gives.
-    Tensor nothing = g.full({0}, 0, x.dtype());
-    Tensor start = mode == "amax"   ? nothing.amax({})
-                   : mode == "amin" ? nothing.amin({})
-                                    : Term(mode == "prod").to(g, x.dtype());
-    x = x.scatter(dim, at, start, "");
+    Term start = mode == "amax" || mode == "amin" ? extremeOf(x, /*isHighest=*/mode == "amin")
+                                                  : Term(mode == "prod");
+    x = x.scatter(dim, at, start.to(g, x.dtype()), "");
   }
   if (mode != "mean")
     return x.scatter(dim, at, source, mode);
