@@ -51,7 +51,8 @@ def test_rare_ops(target):
           : (tensor<2x3xf32>, tensor<3xf32>) -> tensor<3x2xf32>
       %r1 = chlo.broadcast_subtract %v, %x : (tensor<3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
       %r2 = "chlo.constant_like"(%v) {value = 2.5 : f32} : (tensor<3xf32>) -> tensor<3xf32>
-      %r3 = "stablehlo.all_gather"(%v) {replica_groups = dense<0> : tensor<1x1xi64>}
+      %r3 = "stablehlo.all_gather"(%v)
+          {all_gather_dim = 0 : i64, replica_groups = dense<0> : tensor<1x1xi64>}
           : (tensor<3xf32>) -> tensor<3xf32>
       %r4 = stablehlo.power %base, %power : tensor<6xi32>
       %r5 = "stablehlo.map"(%v) ({
