@@ -14,7 +14,7 @@ case $purpose in
   build) ;;
   test) packages+=(python3-venv llvm-22-tools libgtest-dev libopenblas0 qemu-user valgrind
                    libclang-rt-22-dev openmpi-bin mesa-vulkan-drivers vulkan-validationlayers
-                   spirv-tools) ;;
+                   spirv-tools "libgcc-12-dev-$other-cross") ;;
   lint) packages+=(python3-venv libgtest-dev git clang-format-22 clang-tidy-22) ;;
   models | bench | package) packages+=(python3-venv) ;;
   *) echo "usage: $0 [build|test|lint|models|bench|package]" >&2; exit 2 ;;
