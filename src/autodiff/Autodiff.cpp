@@ -8,6 +8,7 @@
 #include "autodiff/Stabilizers.h"
 #include "core/Collectives.h"
 #include "core/Inline.h"
+#include "support/Limits.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -60,6 +61,21 @@ LogicalResult checkActiveOps(DifferentiateOp request, const Activity &activity) 
                      .wasInterrupted());
 }
 
+/// Each order of derivative multiplies the code.
+LogicalResult checkGrowth(DifferentiateOp request) {
+  size_t order = 1, opCount = 0;
+  for (Operation *outer = request; (outer = outer->getParentOfType<DifferentiateOp>());)
+    ++order;
+  if (order > limits::kHighestOrder)
+    return emitError(request.getLoc())
+           << "derivatives nest more than " << limits::kHighestOrder << " deep";
+  request->walk([&](Operation *) { ++opCount; });
+  if (opCount > limits::kMostOps)
+    return emitError(request.getLoc())
+           << "cannot differentiate over " << limits::kMostOps << " ops";
+  return success();
+}
+
 LogicalResult answerRequests(Operation *root);
 
 /// Replaces a request, with none inside it, by its body and the derivative code.
@@ -100,7 +116,7 @@ LogicalResult answerRequests(Operation *root) {
   for (Region &region : root->getRegions())
     region.walk([&](DifferentiateOp request) { requests.push_back(request); });
   for (DifferentiateOp request : requests)
-    if (failed(answer(request)))
+    if (failed(checkGrowth(request)) || failed(answer(request)))
       return failure();
   return success();
 }
@@ -116,11 +132,24 @@ void removeHints(func::FuncOp function) {
   });
 }
 
-LogicalResult inlineIntoRequests(func::FuncOp function) {
-  auto flatten = [](DifferentiateOp request) {
-    return failed(inlineCalls(request)) ? WalkResult::interrupt() : WalkResult::skip();
-  };
-  return failure(function.walk<WalkOrder::PreOrder>(flatten).wasInterrupted());
+/// Gives the requests in entries, and in the functions that they call, their own copies of their
+/// callees. Skipping the functions that only requests call keeps a chain of them linear.
+LogicalResult inlineIntoRequests(ModuleOp module) {
+  SmallVector<Block *> bodies;
+  SymbolTable symbols(module);
+  SetVector<Block *> reached(llvm::from_range, entryBlocksOf(module));
+  for (size_t i = 0; i < reached.size(); ++i) {
+    reached[i]->walk<WalkOrder::PreOrder>([&](Operation *op) {
+      if (auto call = dyn_cast<func::CallOp>(op))
+        for (Block &block : symbols.lookup(call.getCallee())->getRegion(0))
+          reached.insert(&block);
+      if (!isa<DifferentiateOp>(op))
+        return WalkResult::advance();
+      bodies.push_back(&op->getRegion(0).front());
+      return WalkResult::skip();
+    });
+  }
+  return inlineCalls(module, bodies);
 }
 
 void eraseUncalledFunctions(ModuleOp module) {
@@ -156,9 +185,8 @@ struct DifferentiatePass : PassWrapper<DifferentiatePass, OperationPass<ModuleOp
     if (!contains<DifferentiateOp, CheckpointOp, CustomGradientOp, StopGradientOp>(module))
       return success();
     // Every request has its own copy of its callees before any hint is removed from them.
-    for (auto function : module.getOps<func::FuncOp>())
-      if (failed(inlineIntoRequests(function)))
-        return failure();
+    if (failed(inlineIntoRequests(module)))
+      return failure();
     eraseUncalledFunctions(module);
     for (auto function : module.getOps<func::FuncOp>()) {
       if (!contains<DifferentiateOp>(function)) {

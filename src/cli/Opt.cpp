@@ -36,6 +36,8 @@ static LogicalResult runOnFile(StringRef inputPath, StringRef outputPath,
     return failure();
   }
   input = upgradeMlir(std::move(input));
+  if (!input)
+    return failure();
   config.setPassPipelineSetupFn([text = input->getBuffer(), asked = config](PassManager &passes) {
     addUpgradePasses(text, passes);
     return asked.setupPassPipeline(passes);

@@ -1,5 +1,6 @@
 #include "core/Legality.h"
 
+#include "core/ShapeLimits.h"
 #include "support/Signature.h"
 
 namespace kina {
@@ -98,6 +99,9 @@ static LogicalResult checkOp(Operation *op) {
     for (Type type : types)
       if (!isCoreType(type))
         return op->emitOpError() << "uses the type " << type << ", which is not supported";
+  for (Type type : op->getResultTypes())
+    if (failed(checkShapeLimits(type, op)))
+      return failure();
   Operation *parent = op->getParentOp();
   if (hasScalarBody(parent) && !isAllowedInScalarBody(op))
     return op->emitOpError() << "is not supported in the body of '" << parent->getName() << "'";

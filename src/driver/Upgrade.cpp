@@ -1,5 +1,6 @@
 #include "driver/Upgrade.h"
 
+#include "import/TextLimits.h"
 #include "import/UpgradeText.h"
 #include "import/torch/Decompose.h"
 #include "import/tosa/OldSpelling.h"
@@ -12,6 +13,11 @@ namespace kina {
 std::unique_ptr<llvm::MemoryBuffer> upgradeMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
   if (mlir::isBytecode(*source))
     return source;
+  if (std::optional<TextExcess> excess = findExcess(source->getBuffer())) {
+    llvm::errs() << source->getBufferIdentifier() << ":" << excess->line << ":" << excess->column
+                 << ": error: " << excess->cause << "\n";
+    return nullptr;
+  }
   std::optional<std::string> upgraded = upgradeText(source->getBuffer());
   if (!upgraded)
     return source;

@@ -5,7 +5,8 @@
 
 namespace kina {
 
-/// MLIR text with its old spellings replaced, for a tool that parses it by itself.
+/// MLIR text with its old spellings replaced, for a tool that parses it by itself. Null, after
+/// printing why, if it nests too deeply for the parser.
 std::unique_ptr<llvm::MemoryBuffer> upgradeMlir(std::unique_ptr<llvm::MemoryBuffer> source);
 
 /// Adds what finishes that upgrade once the text is parsed, if it needs anything.

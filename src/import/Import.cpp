@@ -1,5 +1,6 @@
 #include "import/Import.h"
 
+#include "core/Inline.h"
 #include "core/Legality.h"
 #include "import/common/Entries.h"
 #include "import/linalg/Lower.h"
@@ -58,7 +59,8 @@ struct LowerInputs : PassWrapper<LowerInputs, OperationPass<ModuleOp>> {
   }
   void runOnOperation() override {
     replaceTosaTypes(getOperation());
-    if (failed(torch::prepareForImport(getOperation())) || failed(liftBranches(getOperation())) ||
+    if (failed(checkInlinedSize(getOperation(), entryBlocksOf(getOperation()))) ||
+        failed(torch::prepareForImport(getOperation())) || failed(liftBranches(getOperation())) ||
         failed(replaceMemrefs(getOperation())) || failed(replaceVectors(getOperation())) ||
         failed(importEntries(getOperation(), lowerAnyDialect)))
       signalPassFailure();

@@ -1,4 +1,6 @@
 #include "import/Import.h"
+#include "import/ModuleLimits.h"
+#include "import/TextLimits.h"
 #include "import/UpgradeText.h"
 #include "import/tosa/Upgrade.h"
 
@@ -29,6 +31,10 @@ static void restoreFileLocations(const AsmParserState &state, llvm::SourceMgr &s
 
 static LogicalResult parseText(llvm::MemoryBufferRef original, Block &block,
                                const ParserConfig &config) {
+  if (std::optional<TextExcess> excess = findExcess(original.getBuffer()))
+    return emitError(FileLineColLoc::get(config.getContext(), original.getBufferIdentifier(),
+                                         excess->line, excess->column),
+                     excess->cause);
   std::optional<std::string> upgraded = upgradeText(original.getBuffer());
   StringRef text = upgraded ? StringRef(*upgraded) : original.getBuffer();
   llvm::SourceMgr sources;
@@ -47,7 +53,8 @@ OwningOpRef<ModuleOp> parseModule(llvm::SourceMgr &sources, MLIRContext &context
   ParserConfig config(&context, /*verifyAfterParse=*/false);
   Block block;
   if (failed(isBytecode(buffer) ? readBytecodeFile(buffer, &block, config)
-                                : parseText(buffer, block, config)))
+                                : parseText(buffer, block, config)) ||
+      failed(checkParsedLimits(block)))
     return nullptr;
   OwningOpRef<ModuleOp> module;
   if (llvm::hasSingleElement(block) && isa<ModuleOp>(block.front())) {

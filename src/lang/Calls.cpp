@@ -2,12 +2,9 @@
 // arguments' tensors, the handlers' states that it uses and the outer values that it reads.
 
 #include "lang/Builtins.h"
+#include "support/Limits.h"
 
 namespace kina::lang {
-
-/// One literal may be active several times, as in `compose(compose(f, g), h)`. Beyond this it is
-/// taken for recursion whose types keep changing.
-constexpr unsigned kMostActivations = 256;
 
 static std::string arityOf(const Native &native) {
   if (native.fewest == native.most)
@@ -106,7 +103,7 @@ Ref Elaborator::callClosure(const Closure &callee, const Call &call) {
   }
   if (found != instances.end() && found->second.isDone)
     return found->second.function ? callInstance(found->second, *arguments) : nullptr;
-  if (found != instances.end() || activeCounts[&callee.node] == kMostActivations) {
+  if (found != instances.end() || activeCounts[&callee.node] == limits::kMostActivations) {
     isAbandoned = true;
     return error(call.span, "this call is recursive, and there is no recursion, even through an "
                             "argument; use `fold`, `scan` or `while`");

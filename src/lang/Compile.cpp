@@ -1,3 +1,4 @@
+#include "core/Inline.h"
 #include "lang/Elaborator.h"
 
 #include "llvm/Support/thread.h"
@@ -29,9 +30,11 @@ static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &c
   Ref value = e.evaluateFile(main);
   emitEntries(e, {value, lastLineOf(sources.getMemoryBuffer(main)->getBuffer())},
               *e.b.getInsertionBlock());
-  if (reporter.errorCount())
+  if (reporter.errorCount() || !e.module)
     return nullptr;
   tidy(*e.module, e.anonymous);
+  if (failed(checkInlinedSize(*e.module, entryBlocksOf(*e.module))))
+    return nullptr;
   return std::move(e.module);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/Collectives.h"
 #include "core/Entry.h"
+#include "core/Inline.h"
 #include "lang/Builtins.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -190,7 +191,7 @@ void checkUncalled(Elaborator &e) {
 
 /// Marks the IO of the `let`s outside the entries as the initialiser's. A function that does IO is
 /// inlined first, since an entry may call it too.
-void markOnce(Builder &b, ModuleOp module, Block &lets) {
+LogicalResult markOnce(Builder &b, ModuleOp module, Block &lets) {
   auto isIo = [](Operation *op) { return isa<LoadOp, PrintOp, SaveOp>(op) || isCollective(op); };
   DenseMap<StringAttr, func::FuncOp> withIo;
   auto calleeWithIo = [&](Operation *op) {
@@ -203,19 +204,14 @@ void markOnce(Builder &b, ModuleOp module, Block &lets) {
       if (function.isPrivate() && (isIo(op) || calleeWithIo(op)))
         withIo[function.getSymNameAttr()] = function;
     });
-  for (bool isInlining = true; std::exchange(isInlining, false);) {
-    lets.walk([&](Operation *op) {
-      if (func::FuncOp callee = calleeWithIo(op)) {
-        op->replaceAllUsesWith(Builder(op).inlineBlock(callee.front(), op->getOperands()));
-        op->erase();
-        isInlining = true;
-      }
-    });
-  }
+  if (failed(
+          inlineCalls(module, &lets, [&](func::CallOp call) { return bool(calleeWithIo(call)); })))
+    return failure();
   lets.walk([&](Operation *op) {
     if (isIo(op))
       op->setAttr("once", b.getUnitAttr());
   });
+  return success();
 }
 
 /// Starts each entry with the `let`s; what it does not need goes later, as dead code.
@@ -262,8 +258,11 @@ void emitEntries(Elaborator &e, Argument value, Block &lets) {
   Block kept;
   kept.getOperations().splice(kept.end(), lets.getOperations());
   e.discardScratch();
-  if (!isConstant)
-    markOnce(e.b, *e.module, kept);
+  if (!isConstant && failed(markOnce(e.b, *e.module, kept))) {
+    e.module.get()->dropAllReferences();
+    e.module = nullptr;
+    return;
+  }
   if (!entries.empty())
     distribute(kept, entries);
 }

@@ -1,5 +1,7 @@
 #include "lang/Builtins.h"
 #include "lang/Lexer.h"
+#include "lang/TermLimits.h"
+#include "support/Limits.h"
 
 #include "llvm/Support/ProgramStack.h"
 
@@ -37,10 +39,7 @@ static Ref evaluateGroup(Elaborator &e, const Node &node, Frame &frame) {
   }
   if (llvm::is_contained(items, nullptr))
     return nullptr;
-  auto *group = node.kind == NodeKind::Tuple ? e.make<Group>(items) : e.make<Group>(items, names);
-  if (group->partCount > Group::kMostParts)
-    return e.error(node.span, "this has over " + Twine(Group::kMostParts) + " parts");
-  return group;
+  return node.kind == NodeKind::Tuple ? e.make<Group>(items) : e.make<Group>(items, names);
 }
 
 static Ref evaluateList(Elaborator &e, const Node &node, Frame &frame) {
@@ -54,6 +53,8 @@ static Ref evaluateList(Elaborator &e, const Node &node, Frame &frame) {
       if (!isa<List>(item))
         return e.error(child->span, "`..` spreads a list of sizes, not " + describe(item));
       llvm::append_range(sizes, cast<List>(item)->sizes);
+      if (sizes.size() > limits::kLongestList)
+        return e.error(node.span, "this list has over " + Twine(limits::kLongestList) + " sizes");
       continue;
     }
     FailureOr<Size> size = sizeOf(e, {item, child->span});
@@ -106,7 +107,7 @@ Ref Elaborator::evaluateCall(const Node &node, Frame &frame, Call &call) {
 static Ref evaluateLet(Elaborator &e, const Node &node, Frame &frame) {
   if (node.text == "type") {
     Ref type = e.evaluateType(node[2], frame);
-    return type ? e.make<TypeTerm>(type) : nullptr;
+    return type ? withinLimits(e, e.make<TypeTerm>(type), node[2].span) : nullptr;
   }
   Ref value = e.evaluate(node[2], frame);
   if (!node.children[1])
@@ -141,10 +142,18 @@ void Elaborator::bind(const Node &pattern, Ref term, Frame &frame) {
 Ref Elaborator::evaluate(const Node &node, Frame &frame) {
   if (isAbandoned)
     return nullptr;
-  if (stackBase - llvm::getStackPointer() < kStackBytes / 4 * 3)
-    return evaluateNode(node, frame);
-  isAbandoned = true;
-  return error(node.span, "calls are nested too deeply here");
+  bool isTooDeep = callStack.size() > limits::kLongestChain ||
+                   stackBase - llvm::getStackPointer() > kStackBytes / 4 * 3;
+  size_t mostTerms = limits::kMostTerms + limits::kMostTermsPerNode * syntax.nodes.size();
+  isAbandoned = isTooDeep || terms.size() > mostTerms;
+  if (isTooDeep)
+    return error(node.span, "calls are nested too deeply here");
+  if (isAbandoned)
+    return error(node.span, "the program grows too large as its functions are specialised for "
+                            "their arguments; use `fold`, `scan` or `map` for what repeats");
+  Ref term = evaluateNode(node, frame);
+  bool isNew = !llvm::is_contained({NodeKind::Name, NodeKind::Member, NodeKind::Block}, node.kind);
+  return isNew ? withinLimits(*this, term, node.span) : term;
 }
 
 Ref Elaborator::evaluateNode(const Node &node, Frame &frame) {

@@ -4,6 +4,7 @@
 #include "core/Inline.h"
 #include "lang/Builtins.h"
 #include "lang/Lexer.h"
+#include "support/Limits.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -101,7 +102,7 @@ static Ref recordOfFunctions(Elaborator &e, ModuleOp module) {
       llvm::make_filter_range(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
         return function.isPublic() && !function.isExternal();
       }));
-  if (failed(inlineCalls(module)))
+  if (failed(inlineCalls(module, entryBlocksOf(module))))
     return nullptr;
   Refs natives;
   SmallVector<StringRef> names;
@@ -130,6 +131,10 @@ Ref Elaborator::import(const Node &node) {
                    "this import forms a cycle: " + quoted(written) + " is already being imported");
     return *known->second;
   }
+  size_t openCount = llvm::count_if(files, [](const auto &file) { return !file.second; });
+  if (openCount > limits::kDeepestNesting)
+    return error(node.span, "imports are nested too deeply: over " +
+                                Twine(limits::kDeepestNesting) + " levels");
   auto buffer = llvm::MemoryBuffer::getFile(path);
   if (!buffer)
     return error(node[0].span, "cannot read " + quoted(path) + ": " +

@@ -1,12 +1,9 @@
 // What the built-in functions ask of their operands.
 
 #include "lang/Builtins.h"
+#include "support/Limits.h"
 
 namespace kina::lang {
-
-/// Keeps every count of bytes far from overflow.
-constexpr int64_t kMostElements = int64_t(1) << 48;
-constexpr size_t kHighestRank = 32;
 
 LogicalResult requireLeaf(Elaborator &e, Argument argument) {
   if (isLeaf(argument.term))
@@ -278,14 +275,15 @@ FailureOr<Size> sizeOf(Elaborator &e, Argument argument) {
 }
 
 LogicalResult requireShape(Elaborator &e, ArrayRef<Size> shape, Span span) {
-  if (shape.size() > kHighestRank)
-    return e.error(span, "a tensor has at most " + Twine(kHighestRank) + " axes");
+  if (shape.size() > limits::kHighestRank)
+    return e.error(span, "a tensor has at most " + Twine(limits::kHighestRank) + " axes");
   int64_t count = 1;
   for (const Size &size : shape) {
     // A dynamic size subtracts only after a slice, which checks it.
     if (size.isStatic() && *size < 0)
       return e.error(span, "the size " + size.spelling() + " is negative");
-    if (llvm::MulOverflow(count, std::max<int64_t>(*size, 1), count) || count > kMostElements)
+    if (llvm::MulOverflow(count, std::max<int64_t>(*size, 1), count) ||
+        count > limits::kMostElements)
       return e.error(span, "the shape " + spell(shape) + " has too many elements");
   }
   return success();

@@ -3,16 +3,13 @@
 
 #include "lang/Lexer.h"
 #include "lang/Syntax.h"
+#include "support/Limits.h"
 
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace kina::lang {
 namespace {
-
-// Later phases recurse over the tree, and over regions that nest as the source does.
-constexpr unsigned kDeepestNesting = 500;
-constexpr unsigned kTallestTree = 25'000;
 
 constexpr int kComparison = 3, kSum = 4;
 
@@ -103,11 +100,16 @@ private:
     Span span = previous().end() > first.end() ? spanning(first, previous()) : first;
     Node &node = arena.nodes.emplace_back(Node{kind, span, text, SmallVector<Node *, 3>(children)});
     for (Node *child : children)
-      if (child)
-        node.height = std::max(node.height, child->height + 1);
-    if (node.height > kTallestTree)
-      fail(previous(), "this expression is too long; split it with `let`");
+      raiseAbove(node, child);
     return &node;
+  }
+
+  /// Later phases recurse over the tree, so its height has a limit.
+  void raiseAbove(Node &node, const Node *child) {
+    if (child)
+      node.height = std::max(node.height, child->height + 1);
+    if (node.height > limits::kLongestChain)
+      fail(previous(), "this expression is too long; split it with `let`");
   }
 
   Node *leaf(NodeKind kind) {
@@ -122,9 +124,10 @@ private:
 
   Node *nested(Rule rule) {
     llvm::SaveAndRestore deeper(nesting, nesting + 1);
-    if (nesting <= kDeepestNesting)
+    if (nesting <= limits::kDeepestNesting)
       return (this->*rule)();
-    fail(peek().text, "this is nested too deeply");
+    fail(peek().text,
+         "this is nested too deeply: over " + Twine(limits::kDeepestNesting) + " levels");
     return make(NodeKind::Invalid, previous());
   }
 
@@ -315,6 +318,9 @@ private:
     function.row = row();
     Node *node = make(kind, first, {}, label);
     node->function = &function;
+    for (const Parameter &parameter : function.parameters)
+      raiseAbove(*node, parameter.type);
+    raiseAbove(*node, function.result);
     return node;
   }
 
@@ -323,7 +329,7 @@ private:
     Span opener = peek().text;
     expect("{");
     node->function->body = expression();
-    node->height = node->function->body->height + 1;
+    raiseAbove(*node, node->function->body);
     close("}", opener);
     return node;
   }
@@ -341,7 +347,7 @@ private:
     Node *node = signature(NodeKind::Function, label, label);
     expect("=>");
     node->function->body = expression();
-    node->height = node->function->body->height + 1;
+    raiseAbove(*node, node->function->body);
     return node;
   }
 
@@ -371,7 +377,7 @@ private:
   Node *unary() {
     if (peek().is("-") || peek().is("!"))
       return prefixed(&Parser::unary);
-    Node *node = nested(&Parser::primary);
+    Node *node = primary();
     while (true) {
       if (peek().is("(") || atGenerics())
         node = call(node);
@@ -428,7 +434,7 @@ private:
     case Token::Name:
       return leaf(NodeKind::Name);
     case Token::Keyword:
-      return keywordForm();
+      return nested(&Parser::keywordForm);
     default:
       break;
     }

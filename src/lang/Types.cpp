@@ -1,6 +1,7 @@
 // Written types: evaluating them, checking values against them, and binding their variables.
 
 #include "lang/Builtins.h"
+#include "support/Limits.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -55,7 +56,7 @@ Ref Elaborator::constructType(const Node &node, Frame &frame) {
         length ? constantOf(*this, {length, node[1].span}, "a tuple's length") : kFailed;
     if (failed(count))
       return nullptr;
-    int64_t most = Group::kMostParts / (isa<Group>(first) ? cast<Group>(first)->partCount : 1);
+    int64_t most = limits::kMostParts / (isa<Group>(first) ? cast<Group>(first)->partCount : 1);
     if (*count < 0 || *count > most)
       return error(node[1].span, "this tuple can have from 0 to " + Twine(most) + " items");
     return tuple(Refs(*count, first));

@@ -48,11 +48,9 @@ LogicalResult onModule(ModuleOp module, const CpuTarget & /*target*/) {
 }
 
 LogicalResult inlineIntoEntries(ModuleOp module) {
-  auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
-  for (func::FuncOp function : functions)
-    if (function.isPublic() && failed(inlineCalls(function)))
-      return failure();
-  for (func::FuncOp function : functions)
+  if (failed(inlineCalls(module, entryBlocksOf(module))))
+    return failure();
+  for (func::FuncOp function : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
     if (!function.isPublic())
       function.erase();
   return success();

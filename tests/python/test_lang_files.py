@@ -147,6 +147,6 @@ def test_a_long_chain_of_lets():
 
 
 def test_nested_calls_are_not_expanded():
-    lines = [f"let f{i + 1} = fn(x) {{ f{i}(f{i}(x)) }} in" for i in range(300)]
-    program = "\n".join(["let f0 = fn(x) { x * x } in", *lines, "fn(x: F32) { f300(x) }"])
-    assert core_of(program).count("func.func") == 302
+    lines = [f"let f{i + 1} = fn(x) {{ f{i}(f{i}(x)) }} in" for i in range(16)]
+    program = "\n".join(["let f0 = fn(x) { x * x } in", *lines, "fn(x: F32) { f16(x) }"])
+    assert core_of(program).count("func.func") == 18

@@ -1,14 +1,12 @@
 #include "import/common/Importer.h"
 
 #include "core/Legality.h"
+#include "core/ShapeLimits.h"
+#include "support/Limits.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace kina {
-
-/// Calls are inlined, so these bound the stack and the memory that a small file can demand.
-constexpr size_t kNestingLimit = 256;
-constexpr int64_t kOpLimit = 4'000'000;
 
 SmallVector<Type> leafTypes(TypeRange types) {
   SmallVector<Type> leaves;
@@ -25,20 +23,11 @@ SmallVector<Type> coreTypes(TypeRange types) {
   return llvm::map_to_vector(leafTypes(types), signless);
 }
 
-static bool hasCountableElements(Type type) {
-  double count = 1;
-  if (auto tensor = dyn_cast<RankedTensorType>(type))
-    for (int64_t size : tensor.getShape())
-      count *= std::max<int64_t>(size, 1);
-  return count <= 0x1p58;
-}
-
 LogicalResult checkSupported(TypeRange types, Operation *user) {
   for (Type type : leafTypes(types)) {
     if (!isCoreType(signless(type)))
       return user->emitOpError() << "uses the type " << type << ", which is not supported";
-    if (!hasCountableElements(type))
-      return user->emitOpError() << "uses the type " << type << ", which has too many elements";
+    KINA_TRY(checkShapeLimits(type, user));
   }
   return success();
 }
@@ -128,8 +117,9 @@ LogicalResult Importer::checkOperands(Operation *op) {
 }
 
 LogicalResult Importer::lowerOp(Operation *op) {
-  if (++loweredCount > kOpLimit)
-    return op->emitError() << "the program has over " << kOpLimit << " ops once calls are inlined";
+  if (++loweredCount > int64_t(limits::kMostOps))
+    return op->emitError() << "the program has over " << limits::kMostOps
+                           << " ops once calls are inlined";
   KINA_TRY(checkOperands(op));
   KINA_TRY(checkSupported(op->getResultTypes(), op));
   llvm::SaveAndRestore subject(sizes.subject, op);
@@ -163,8 +153,9 @@ FailureOr<Values> Importer::inlineRegion(Region &region, ValueRange arguments) {
     return user->emitOpError("needs a body of one block that ends in a return");
   if (!openRegions.insert(&region).second)
     return user->emitOpError("is recursive, which is not supported");
-  if (openRegions.size() > kNestingLimit)
-    return user->emitOpError() << "is nested more than " << kNestingLimit << " deep";
+  if (openRegions.size() - 1 > limits::kDeepestRegions)
+    return user->emitOpError() << "is inside more than " << limits::kDeepestRegions
+                               << " calls and regions";
   Block &block = region.front();
   KINA_TRY(bind(block.getArguments(), arguments, "argument"));
   for (Operation &op : llvm::drop_end(block))

@@ -1,6 +1,7 @@
 #include "import/common/SizeTable.h"
 
 #include "import/common/Check.h"
+#include "support/Limits.h"
 
 #include <map>
 
@@ -10,8 +11,6 @@ using arith::CmpIPredicate;
 
 /// How far size arithmetic is followed. Shape computations are a few ops deep.
 constexpr unsigned kDepthLimit = 6;
-/// More elements than any memory holds, with room left for the element's size in 63 bits.
-constexpr double kElementLimit = 0x1p58;
 
 RankedTensorType tensorType(ArrayRef<OpFoldResult> sizes, Type element) {
   return RankedTensorType::get(decomposeMixedValues(sizes).first, element);
@@ -278,7 +277,7 @@ LogicalResult SizeTable::requireValid(ArrayRef<OpFoldResult> sizes) {
     else
       staticCount *= std::max<int64_t>(*getConstantIntValue(size), 1);
   }
-  if (staticCount > kElementLimit)
+  if (staticCount > limits::kMostElements)
     return subject->emitOpError("has too many elements");
   if (dynamicSizes.empty())
     return success();
@@ -286,7 +285,7 @@ LogicalResult SizeTable::requireValid(ArrayRef<OpFoldResult> sizes) {
   Value count = convert(b, dynamicSizes[0], f64);
   for (Value size : llvm::drop_begin(dynamicSizes))
     count = b.multiply(count, convert(b, size, f64));
-  Value limit = b.scalar(f64, kElementLimit / staticCount);
+  Value limit = b.scalar(f64, limits::kMostElements / staticCount);
   check(b.make<arith::CmpFOp>(arith::CmpFPredicate::OLE, count, limit), "too many elements");
   return success();
 }

@@ -298,8 +298,7 @@ LogicalResult replaceMemrefs(ModuleOp module) {
   auto entries = llvm::to_vector(module.getOps<func::FuncOp>());
   llvm::erase_if(entries, [](func::FuncOp f) { return !f.isPublic() || f.isExternal(); });
   // A callee's arguments may overlap, which only its caller can tell.
-  for (func::FuncOp entry : entries)
-    KINA_TRY(inlineCalls(entry));
+  KINA_TRY(inlineCalls(module, entryBlocksOf(module)));
   for (func::FuncOp entry : entries) {
     if (!entry.getBody().hasOneBlock())
       return entry.emitOpError("needs a body of one block");

@@ -12,6 +12,8 @@
 
 #include "import/torch/Syntax.h"
 
+#include "core/ShapeLimits.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 namespace kina::torch {
@@ -283,6 +285,10 @@ static Type parseTensorType(AsmParser &parser, bool isValue) {
     }
     if (parser.parseGreater())
       return {};
+  }
+  if (std::string excess = shape ? excessOf(*shape) : ""; !excess.empty()) {
+    parser.emitError(parser.getNameLoc(), "this type " + excess);
+    return {};
   }
   return TensorType::get(parser.getContext(), shape, dtype, isValue);
 }

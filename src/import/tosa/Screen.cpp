@@ -2,6 +2,7 @@
 
 #include "import/tosa/Dialect.h"
 #include "import/tosa/TosaBuilder.h"
+#include "support/Limits.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
 
@@ -31,7 +32,7 @@ static LogicalResult checkReshape(Operation *reshape) {
       return reshape->emitOpError() << "has the size " << size << ", but sizes are positive, or -1";
     count *= std::max<int64_t>(size, 1);
   }
-  return count > 0x1p58 ? reshape->emitOpError("has too many elements") : success();
+  return count > limits::kMostElements ? reshape->emitOpError("has too many elements") : success();
 }
 
 LogicalResult screenTosaOp(Operation *op) {
