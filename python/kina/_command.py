@@ -30,10 +30,21 @@ def executable() -> Path:
     return path
 
 
-def run(arguments: Sequence[str], text: bytes = b"", stacklevel: int = 1) -> bytes:
-    """Runs the command with `text` as its input, and returns its output."""
-    done = subprocess.run([executable(), *arguments], input=text, capture_output=True, check=False)
-    message = done.stderr.decode(errors="replace").rstrip()
+def run(
+    arguments: Sequence[str], text: bytes = b"", inherit: Sequence[int] = (), stacklevel: int = 1
+) -> bytes:
+    """Runs the command with `text` as its input and the descriptors in `inherit` open, and returns
+    its output."""
+    command, pipe = [str(executable()), *arguments], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=inherit) as done:
+        try:
+            output, errors = done.communicate(text)
+        except BaseException:
+            # Not killed, as `subprocess.run` would: it may be between a library and its header.
+            done.terminate()
+            done.wait()
+            raise
+    message = errors.decode(errors="replace").rstrip()
     if done.returncode < 0:
         cause = signal.strsignal(-done.returncode)
         raise CompileError(f"the compiler was ended by a signal: {cause}\n{message}".rstrip())
@@ -41,12 +52,11 @@ def run(arguments: Sequence[str], text: bytes = b"", stacklevel: int = 1) -> byt
         raise CompileError(message)
     if message:
         warnings.warn(message, CompileWarning, stacklevel=stacklevel + 1)
-    return done.stdout
+    return output
 
 
 def main() -> NoReturn:
-    # Python ignores these, and the command would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    # Python ignores it, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     path = str(executable())
     os.execv(path, [path, *sys.argv[1:]])

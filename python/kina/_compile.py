@@ -3,15 +3,15 @@
 import errno
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kina import _command, _safetensors
-from kina._function import Function, open_library
+from kina import _command, _files, _safetensors
+from kina._function import Function
+from kina._library import open_library
 
 StrPath = str | os.PathLike[str]
 Parameters = StrPath | Mapping[str, Any]
@@ -57,14 +57,13 @@ def compile(
         "cpu": cpu,
     }
     arguments = ["compile", file, *(f"--{k}={v}" for k, v in settings.items() if v)]
-    with tempfile.TemporaryDirectory(prefix="kina-") as folder:
+    path = "-" if output is None else os.path.abspath(output)
+    # The compiler needs only the names of the weights.
+    names = _safetensors.encode(dict.fromkeys(weights or (), np.empty(0, np.uint8)))
+    with _files.in_memory("kina-names", names) as descriptor:
         if weights:
-            # The compiler needs only their names.
-            names = Path(folder, "names.safetensors")
-            _safetensors.save(names, dict.fromkeys(weights, np.empty(0, np.uint8)))
-            arguments.append(f"--parameters={names}")
-        path = "-" if output is None else os.path.abspath(output)
-        piped = _command.run([*arguments, *flags, "-o", path], text, stacklevel=2)
+            arguments.append(f"--parameters=/proc/self/fd/{descriptor}")
+        piped = _command.run([*arguments, *flags, "-o", path], text, [descriptor], stacklevel=2)
     library = open_library(piped or Path(path).read_bytes(), "the compiled library")
     return Function(library, function, weights, threads, device)
 
@@ -77,7 +76,10 @@ def load(
     device: int | None = None,
     threads: int | None = None,
 ) -> Function:
-    """Opens a compiled library. The options are those of `kina.compile`."""
+    """Opens a compiled library, which is code: open only one that you trust.
+
+    The options are those of `kina.compile`.
+    """
     library = open_library(Path(path).read_bytes(), f"'{path}'")
     return Function(library, function, _read_parameters(parameters), threads, device)
 

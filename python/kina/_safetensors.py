@@ -2,9 +2,7 @@
 
 import json
 import mmap
-import os
-import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +36,8 @@ def load(path: Path) -> dict[str, NDArray[Any]]:
             raise Error(f"'{path}' is not a safetensors file, or is cut short") from error
 
 
-def save(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+def encode(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes | memoryview]:
+    """The contents of a file, piece by piece."""
     # The format allows no gaps. With the widest elements first, each is still aligned.
     ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)
     entries, offset = {}, 0
@@ -49,14 +48,6 @@ def save(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
         entries[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
     header = json.dumps(entries, separators=(",", ":")).encode()
     header += b" " * (-(8 + len(header)) % _ALIGNMENT)
-
-    # A process that has the old file mapped would crash if it were overwritten.
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
-    try:
-        with partial.open("xb") as file:
-            file.write(len(header).to_bytes(8, "little") + header)
-            for _, array in ordered:
-                file.write(array.ravel().view(np.uint8).data)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    yield len(header).to_bytes(8, "little") + header
+    for _, array in ordered:
+        yield array.ravel().view(np.uint8).data

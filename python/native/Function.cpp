@@ -160,11 +160,6 @@ private:
   Context context;
 };
 
-static void printLine(void *, const char *line) {
-  nb::gil_scoped_acquire gil;
-  PySys_FormatStdout("%s\n", line);
-}
-
 Function::Function(nb::handle loaded, int entryIndex, nb::object adapter,
                    const nb::dict &boundByPosition, int threads, int device)
     : libraryObject(nb::borrow(loaded)), adapter(std::move(adapter)),
@@ -173,7 +168,6 @@ Function::Function(nb::handle loaded, int entryIndex, nb::object adapter,
       unboundCount(bound.size() - boundByPosition.size()) {
   options.threads = threads;
   options.device = device;
-  options.io.print = printLine;
   for (auto [position, value] : boundByPosition)
     bound.at(nb::cast<size_t>(position)) = nb::borrow(value);
   // Now, so that a machine that cannot run the library fails early.

@@ -5,16 +5,19 @@
 #include <cstring>
 #include <dlfcn.h>
 #include <string>
+#include <utility>
 
 namespace kina::python {
 
+/// A model's names may be any bytes, and a message may have been cut in the middle of a character.
+static nb::object decode(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), Py_ssize_t(text.size()), "replace"));
+}
+
 /// `type` is the name of a class in kina._errors.
 [[noreturn]] static void raise(const char *type, const std::string &message) {
-  // A message may have been cut in the middle of a character.
-  nb::object text =
-      nb::steal(PyUnicode_DecodeUTF8(message.data(), Py_ssize_t(message.size()), "replace"));
   nb::object exception = nb::module_::import_("kina._errors").attr(type);
-  PyErr_SetObject(exception.ptr(), text.ptr());
+  PyErr_SetObject(exception.ptr(), decode(message).ptr());
   throw nb::python_error();
 }
 
@@ -38,9 +41,10 @@ static nb::list describe(const kina_parameter *parameters, int32_t count) {
   for (const kina_parameter &parameter : std::span(parameters, count)) {
     if (parameter.element_type >= kElementTypeCount)
       raise("Error", "it has an element type that needs a newer Kina");
-    descriptions.append(nb::make_tuple(
-        parameter.name, toTuple({parameter.sizes, size_t(parameter.rank)}), parameter.element_type,
-        (parameter.flags & KINA_PARAMETER_CONSTANT) != 0, parameter.donated_to));
+    descriptions.append(
+        nb::make_tuple(decode(parameter.name), toTuple({parameter.sizes, size_t(parameter.rank)}),
+                       parameter.element_type, (parameter.flags & KINA_PARAMETER_CONSTANT) != 0,
+                       parameter.donated_to));
   }
   return descriptions;
 }
@@ -48,20 +52,39 @@ static nb::list describe(const kina_parameter *parameters, int32_t count) {
 nb::list Library::describeEntries() const {
   nb::list entries;
   for (const kina_entry &entry : std::span(functions->entries, functions->entry_count))
-    entries.append(nb::make_tuple(entry.name, describe(entry.arguments, entry.argument_count),
+    entries.append(nb::make_tuple(decode(entry.name),
+                                  describe(entry.arguments, entry.argument_count),
                                   describe(entry.results, entry.result_count)));
   return entries;
 }
 
-Context::Context(const kina_library &library, const kina_options &options)
+Context::Context(const kina_library &library, kina_options options)
     : library(library), context(nullptr, library.destroy) {
+  options.io.user = this;
+  options.io.print = [](void *self, const char *line) {
+    static_cast<Context *>(self)->print(line);
+  };
   kina_context *created = nullptr;
   kina_status status = withoutGil([&] { return library.create(&options, &created); });
   context.reset(created);
   check(status);
 }
 
-void Context::check(kina_status status) const {
+void Context::print(const char *line) {
+  nb::gil_scoped_acquire gil;
+  auto keepException = [&] { pending = std::make_exception_ptr(nb::python_error()); };
+  // Otherwise the write would run the handlers, and lose its line to them.
+  if (PyErr_CheckSignals() != 0)
+    keepException();
+  nb::object file = nb::borrow(PySys_GetObject("stdout"));
+  if (file && !file.is_none() &&
+      PyFile_WriteObject(decode(std::string(line) + "\n").ptr(), file.ptr(), Py_PRINT_RAW) != 0)
+    keepException();
+}
+
+void Context::check(kina_status status) {
+  if (pending)
+    std::rethrow_exception(std::exchange(pending, nullptr));
   if (status == KINA_OK)
     return;
   const char *message = library.error_message(context.get());

@@ -3,6 +3,7 @@
 
 #include "Elements.h"
 
+#include <exception>
 #include <memory>
 #include <unistd.h>
 
@@ -42,7 +43,9 @@ auto withoutGil(Work work) {
 
 class Context {
 public:
-  Context(const kina_library &library, const kina_options &options);
+  /// The program's prints go to `sys.stdout`.
+  Context(const kina_library &library, kina_options options);
+  Context(const Context &) = delete;
 
   /// Calls one of the library's functions with this context, and raises its failure.
   template <typename Member, typename... Arguments>
@@ -51,10 +54,13 @@ public:
   }
 
 private:
-  void check(kina_status status) const;
+  void check(kina_status status);
+  void print(const char *line);
 
   const kina_library &library;
   std::unique_ptr<kina_context, void (*)(kina_context *)> context;
+  /// What Python raised while the program printed, such as for Ctrl-C. It waits for the call's end.
+  std::exception_ptr pending;
 };
 
 } // namespace kina::python

@@ -279,7 +279,8 @@ def test_another_constant_is_packed_again(linear_library):
 
 def test_parameters_come_from_a_mapping_or_a_file(tmp_path, linear_library):
     x, w = normal(96, 128), normal(128, 128)
-    _safetensors.save(tmp_path / "w.safetensors", {"unused": np.arange(3, dtype="i1"), "w": w})
+    stored = _safetensors.encode({"unused": np.arange(3, dtype="i1"), "w": w})
+    (tmp_path / "w.safetensors").write_bytes(b"".join(stored))
     for parameters in ({"w": w}, {"1": w}, tmp_path / "w.safetensors"):
         assert_product(kina.load(linear_library, parameters=parameters)(x), x, w)
     linear = kina.compile(LINEAR, parameters=tmp_path / "w.safetensors")

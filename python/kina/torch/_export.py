@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from kina import _safetensors
+from kina import _files, _safetensors
 from kina._arrays import to_numpy
 from kina._errors import CompileError
 from kina.torch._decompose import for_export
@@ -31,9 +31,9 @@ class Exported:
         """Writes the text to `path`, and the weights beside it with the suffix `.safetensors`."""
         if Path(path).suffix == ".safetensors":
             raise ValueError(f"'{path}' is for the text; name it as in model.mlir")
-        Path(path).write_text(self.text)
         arrays = {name: to_numpy(tensor.cpu()) for name, tensor in self.parameters.items()}
-        _safetensors.save(Path(path).with_suffix(".safetensors"), arrays)
+        weights = Path(path).with_suffix(".safetensors")
+        _files.replace_all({weights: _safetensors.encode(arrays), Path(path): [self.text.encode()]})
 
 
 def export(
