@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -84,49 +83,6 @@ void InputFile::evict(Span part) const {
 Span InputFile::release() {
   ownsMemory = false;
   return {memory, mappedBytes};
-}
-
-OutputFile::~OutputFile() {
-  if (file)
-    fclose(file);
-  if (temporary[0])
-    unlink(temporary);
-}
-
-bool OutputFile::open(const char *path, Message &error) {
-  struct stat status;
-  bool exists = stat(path, &status) == 0;
-  if (exists && !S_ISREG(status.st_mode)) {
-    file = fopen(path, "we");
-    return file || addSystemError(error);
-  }
-  // Replaces what a symbolic link points to, rather than the link.
-  if (!(exists && realpath(path, destination)) &&
-      snprintf(destination, sizeof(destination), "%s", path) >= int(sizeof(destination)))
-    return error.add("%s", strerror(ENAMETOOLONG));
-  for (int attempt = 0; !file; ++attempt) {
-    snprintf(temporary, sizeof(temporary), "%s.%d-%d.tmp", destination, getpid(), attempt);
-    file = fopen(temporary, "wxe");
-    if (!file && errno != EEXIST) {
-      temporary[0] = '\0';
-      return addSystemError(error);
-    }
-  }
-  if (exists)
-    fchmod(fileno(file), status.st_mode & ACCESSPERMS);
-  return true;
-}
-
-bool OutputFile::commit(bool durable, Message &error) {
-  bool replaces = temporary[0] != '\0';
-  if (fflush(file) != 0 || ferror(file) || (replaces && durable && fdatasync(fileno(file)) != 0))
-    return addSystemError(error);
-  int closed = fclose(file);
-  file = nullptr;
-  if (closed != 0 || (replaces && rename(temporary, destination) != 0))
-    return addSystemError(error);
-  temporary[0] = '\0';
-  return true;
 }
 
 bool hasSuffix(const char *path, const char *suffix) {

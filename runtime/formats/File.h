@@ -1,9 +1,7 @@
-// Files to read through a mapping, and files to replace in one step.
+// Files to read through a mapping.
 #pragma once
 
 #include "formats/Scanner.h"
-
-#include <limits.h>
 
 namespace kina::rt {
 
@@ -35,26 +33,6 @@ private:
   size_t mappedBytes = 0;
   bool isMapped = false;
   bool ownsMemory = true;
-};
-
-/// Writes beside the destination and renames at the end, so that a kill leaves the old file or
-/// the new. A destination that is not a regular file, such as a pipe, is written directly.
-class OutputFile {
-public:
-  OutputFile() = default;
-  OutputFile(const OutputFile &) = delete;
-  ~OutputFile();
-
-  bool open(const char *path, Message &error);
-  /// `commit` reports any error in writing to it.
-  FILE *stream() const { return file; }
-  /// A `durable` file also survives a power cut, which costs a wait for the disk.
-  bool commit(bool durable, Message &error);
-
-private:
-  FILE *file = nullptr;
-  char destination[PATH_MAX] = {};
-  char temporary[PATH_MAX + 32] = {};
 };
 
 bool hasSuffix(const char *path, const char *suffix);

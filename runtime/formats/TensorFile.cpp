@@ -1,6 +1,7 @@
 #include "formats/TensorFile.h"
 
 #include "formats/Npy.h"
+#include "formats/OutputFile.h"
 
 namespace kina::rt {
 
@@ -32,10 +33,11 @@ bool saveTensors(const char *path, const char *const *names, const TensorView *t
   if (isNpy && count != 1)
     return error.add("an npy file holds one tensor, not %zu", count);
   OutputFile file;
-  return file.open(path, error) &&
+  return file.locate(path, OutputFile::Access::Usual, error) && file.open(error) &&
          (isNpy ? writeNpy(file.stream(), tensors[0], error)
                 : writeSafetensors(file.stream(), names, tensors, count, error)) &&
-         file.commit(/*durable=*/true, error);
+         file.flush(/*durable=*/true, error) && file.close(error) &&
+         file.install(/*undoable=*/false, error);
 }
 
 } // namespace kina::rt

@@ -1,4 +1,7 @@
+// `kina bench`.
 #include "cli/Commands.h"
+#include "cli/Process.h"
+#include "cli/Progress.h"
 #include "cli/Ranks.h"
 #include "cli/Values.h"
 
@@ -166,6 +169,7 @@ void printText(const Program &program, const Measurements &measured, bool withKe
 
 llvm::Error timeAndReport(const Flags &flags, Program &program, ArrayRef<Tensor> arguments,
                           const ResultHandler &handler) {
+  showProgress("timing @" + program.signature.name);
   std::unique_ptr<PreparedCall> prepared;
   if (SilencedOutput silence; program.library)
     if (llvm::Error error = PreparedCall::create(program.library, program.entry, arguments,
@@ -182,7 +186,7 @@ llvm::Error timeAndReport(const Flags &flags, Program &program, ArrayRef<Tensor>
   if (!measured)
     return measured.takeError();
   if (flags.options.profile && measured->kernels.empty())
-    llvm::errs() << "note: no kernel was timed; a library must be compiled with --profile\n";
+    warn("note: no kernel was timed; a library must be compiled with --profile\n");
   if (isFirstRank())
     (flags.json ? printJson : printText)(program, *measured, flags.options.profile);
   return handler.handle(prepared ? prepared->lastResults() : interpreted);

@@ -1,27 +1,16 @@
-// `kina compile` and `kina check`.
+// `kina compile`.
 #include "cli/Commands.h"
 #include "cli/Program.h"
 #include "driver/Export.h"
-#include "support/TensorFiles.h"
-
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/BuryPointer.h"
+#include "support/OutputFiles.h"
 
 namespace kina::cli {
-
-/// Unless a flag names a function or is about the arguments of one, every public
-/// function is an entry.
-static CompileOptions withAllEntries(CompileOptions options) {
-  options.allowManyEntries =
-      options.constants.empty() && options.constantNames.empty() && options.gradients.empty();
-  return options;
-}
 
 static llvm::Error writeText(llvm::Expected<std::string> text, StringRef path) {
   if (!text)
     return text.takeError();
   if (path != "-")
-    return replaceFile(path.str(), StringRef(*text));
+    return replaceFiles(NewFile(path.str(), *text));
   fwrite(text->data(), 1, text->size(), stdout);
   return llvm::Error::success();
 }
@@ -31,19 +20,20 @@ static llvm::Error writeShaders(Compilation &compilation, const CpuTarget &targe
   llvm::Expected<std::vector<std::string>> shaders = compilation.emitShaders(target);
   if (!shaders)
     return shaders.takeError();
-  for (auto [number, shader] : llvm::enumerate(*shaders)) {
-    std::string path = name.str() + (number == 0 ? "" : "." + std::to_string(number)) + ".spv";
-    if (llvm::Error error = replaceFile(path, StringRef(shader)))
-      return error;
-  }
-  return llvm::Error::success();
+  std::vector<NewFile> files;
+  for (auto [number, shader] : llvm::enumerate(*shaders))
+    files.emplace_back(name.str() + (number == 0 ? "" : "." + std::to_string(number)) + ".spv",
+                       shader);
+  return replaceFiles(files);
 }
 
 static llvm::Error emit(llvm::MemoryBufferRef source, const Flags &flags, StringRef path) {
   llvm::Expected<CpuTarget> target = CpuTarget::create(flags.options.cpu, flags.options.triple);
   if (!target)
     return target.takeError();
-  Compilation compilation(source, withAllEntries(flags.options), flags.settings);
+  if (llvm::Error error = path == "-" ? llvm::Error::success() : checkWritable(path.str()))
+    return error;
+  Compilation compilation(source, flags.options, flags.settings);
   if (flags.emit == TextFormat::Tosa)
     return writeText(compilation.emitTosa(flags.parametersPath), path);
   if (llvm::Error error = compilation.lowerToCore())
@@ -51,26 +41,26 @@ static llvm::Error emit(llvm::MemoryBufferRef source, const Flags &flags, String
   llvm::Error error = flags.emit == TextFormat::SpirV && path.consume_back(".spv")
                           ? writeShaders(compilation, *target, path)
                           : writeText(compilation.emitText(*flags.emit, *target), path);
-  llvm::errs() << compilation.takeWarnings();
+  warn(compilation.takeWarnings());
   return error;
 }
 
 static llvm::Error writeLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
-  llvm::Expected<std::string> warnings = exportLibrary(
-      source, withAllEntries(flags.options), flags.settings, flags.outputPath, flags.libraryName);
+  llvm::Expected<std::string> warnings =
+      exportLibrary(source, flags.options, flags.settings, flags.outputPath, flags.libraryName);
   if (!warnings)
     return warnings.takeError();
-  llvm::errs() << *warnings;
+  warn(*warnings);
   return llvm::Error::success();
 }
 
 /// For a program that loads it at once, and so has no use for a header.
 static llvm::Error pipeLibrary(llvm::MemoryBufferRef source, const Flags &flags) {
   llvm::Expected<CompiledProgram> program =
-      buildProgram(source, withAllEntries(flags.options), flags.settings, CacheUse::ReadAndWrite);
+      buildProgram(source, flags.options, flags.settings, CacheUse::ReadAndWrite);
   if (!program)
     return program.takeError();
-  llvm::errs() << program->warnings;
+  warn(program->warnings);
   fwrite(program->library.data(), 1, program->library.size(), stdout);
   return llvm::Error::success();
 }
@@ -91,44 +81,6 @@ llvm::Error compile(const Flags &flags) {
   if (flags.emit)
     return emit(**source, flags, path);
   return isPiped ? pipeLibrary(**source, flags) : writeLibrary(**source, flags);
-}
-
-static std::string formatParameters(ArrayRef<Parameter> parameters) {
-  SmallVector<std::string> items;
-  for (auto [position, parameter] : llvm::enumerate(parameters))
-    items.push_back((parameter.name == std::to_string(position) ? "" : parameter.name + ": ") +
-                    (parameter.isConstant ? "constant " : "") + spelling(parameter.type));
-  return "(" + llvm::join(items, ", ") + ")";
-}
-
-static void printEntry(const Signature &entry, StringRef sourceType = {}) {
-  std::string type = sourceType.empty() ? formatParameters(entry.arguments) + " -> " +
-                                              formatParameters(entry.results)
-                                        : sourceType.str();
-  printf("@%s: %s\n", entry.name.c_str(), type.c_str());
-}
-
-llvm::Error check(const Flags &flags) {
-  auto source = readSource(flags.file);
-  if (!source)
-    return source.takeError();
-  if (isLibrary(**source)) {
-    auto library = Library::fromBytes((*source)->getBuffer());
-    if (!library)
-      return library.takeError();
-    for (const Signature &entry : (*library)->signatures())
-      printEntry(entry);
-    return llvm::Error::success();
-  }
-  // Never freed: for a long program that would take a third as long again.
-  auto &compilation = *new Compilation(**source, withAllEntries(flags.options), flags.settings);
-  llvm::BuryPointer(&compilation);
-  if (llvm::Error error = compilation.lowerToCore(Purpose::Check))
-    return error;
-  llvm::errs() << compilation.takeWarnings();
-  for (const Signature &entry : compilation.signatures())
-    printEntry(entry, flags.options.gradients.empty() ? compilation.sourceTypeOf(entry) : "");
-  return llvm::Error::success();
 }
 
 } // namespace kina::cli

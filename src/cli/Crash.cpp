@@ -1,34 +1,26 @@
 #include "cli/Crash.h"
 
+#include "cli/Messages.h"
+
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/Signals.h"
 
 #include <csignal>
 #include <cstring>
 #include <sys/resource.h>
-#include <unistd.h>
 
 namespace kina::cli {
 
-static bool wantsBacktrace = false;
-
-/// Safe in a signal handler.
-static void say(const char *text) { (void)!write(STDERR_FILENO, text, strlen(text)); }
+static void printBacktrace() {
+  if (getenv("KINA_BACKTRACE"))
+    llvm::sys::PrintStackTrace(llvm::errs());
+}
 
 [[noreturn]] static void endWithInternalError(const char *cause) {
-  say("error: ");
-  say(cause);
-  say("\n");
-  say(kInternalErrorNote);
-  if (wantsBacktrace)
-    llvm::sys::PrintStackTrace(llvm::errs());
-  _exit(kInternalError);
+  abandon(kInternalError, cause, printBacktrace);
 }
 
-[[noreturn]] static void endForLackOfMemory() {
-  say("error: out of memory\n");
-  _exit(kDiagnosedError);
-}
+[[noreturn]] static void endForLackOfMemory() { abandon(kDiagnosedError, "out of memory"); }
 
 /// Parsers and passes recurse on the nesting of their input.
 static void enlargeStack() {
@@ -43,7 +35,6 @@ static void enlargeStack() {
 
 void installCrashHandlers() {
   enlargeStack();
-  wantsBacktrace = getenv("KINA_BACKTRACE") != nullptr;
 
   // A stack of its own lets the handler report an overflow of the usual one.
   static char handlerStack[1 << 18];

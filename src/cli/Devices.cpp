@@ -43,10 +43,6 @@ static void printAbilities(const Adapter &adapter) {
 }
 
 llvm::Error devices(ArrayRef<StringRef> arguments) {
-  if (arguments.size() == 1 && (arguments[0].ltrim('-') == "help" || arguments[0] == "-h")) {
-    puts("usage: kina devices\nlist the Vulkan devices, by the numbers that --device takes");
-    return llvm::Error::success();
-  }
   if (!arguments.empty())
     return llvm::make_error<UsageError>("unexpected argument '" + arguments[0] + "'");
   rt::vulkan::Instance instance;

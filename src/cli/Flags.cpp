@@ -4,8 +4,6 @@
 
 namespace kina::cli {
 
-char UsageError::ID = 0;
-
 namespace {
 
 using llvm::Error;
@@ -142,10 +140,7 @@ constexpr Flag kFlags[] = {
      [](Flags &f, StringRef v) { return set(f.settings.verifyEachPass, v == "true"); }},
     {"print-ir-after-all", "", kAll, "print the IR after each pass that changes it",
      [](Flags &f, StringRef v) { return set(f.settings.printIrAfterEachPass, v == "true"); }},
-    {"help", "", kAll, "print this",
-     [](Flags &f, StringRef v) { return set(f.wantsHelp, v == "true"); }},
 
-    {"h", "", kAll, "", [](Flags &f, StringRef v) { return set(f.wantsHelp, v == "true"); }},
     {"input-value", "VALUE", kCalls, "", [](Flags &f, StringRef v) { return add(f.inputs, v); }},
     {"iree-hal-target-backends", "NAME", kBuilds, "", setTarget},
     {"export-all", "", kBuilds, "",
@@ -203,7 +198,7 @@ llvm::Expected<Flags> parseFlags(Command command, ArrayRef<StringRef> arguments)
       return misuse("unexpected argument '" + arguments.front() + "' after '" + flags.file + "'");
     }
   }
-  if (flags.file.empty() && !flags.wantsHelp)
+  if (flags.file.empty())
     return misuse("no file was given");
   return flags;
 }

@@ -1,6 +1,7 @@
 // The command line, parsed.
 #pragma once
 
+#include "cli/Messages.h"
 #include "driver/Compilation.h"
 
 namespace kina::cli {
@@ -10,7 +11,6 @@ enum class Target : uint8_t { Native, Reference };
 
 struct Flags {
   Command command = Command::Run;
-  bool wantsHelp = false;
   std::string file;
   Target target = Target::Native;
   CompileOptions options;
@@ -31,13 +31,6 @@ struct Flags {
   std::optional<TextFormat> emit;
   std::string outputPath;
   std::string libraryName;
-};
-
-/// A command line that makes no sense, as opposed to a bad program, value or file.
-class UsageError : public llvm::ErrorInfo<UsageError, llvm::StringError> {
-public:
-  static char ID;
-  explicit UsageError(const Twine &message) : ErrorInfo(message, llvm::inconvertibleErrorCode()) {}
 };
 
 /// `arguments` are those after the command's name.

@@ -1,12 +1,13 @@
+// `kina opt`.
 #include "cli/Commands.h"
-#include "cli/Crash.h"
 #include "driver/Upgrade.h"
+#include "support/OutputFiles.h"
 
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/ToolOutputFile.h"
+#include "llvm/Support/WithColor.h"
 
 // Declared here because upstream's header for them takes longer to compile than the rest of the
 // command together.
@@ -20,35 +21,38 @@ std::unique_ptr<Pass> createLinalgSpecializeGenericOpsPass();
 
 namespace kina::cli {
 
+static llvm::Error alreadyPrinted() { return llvm::make_error<Diagnosed>(""); }
+
 /// As upstream does it, but old spellings are upgraded first.
-static LogicalResult runOnFile(StringRef inputPath, StringRef outputPath,
-                               DialectRegistry &registry) {
+static llvm::Error runOnFile(StringRef inputPath, const std::string &outputPath,
+                             DialectRegistry &registry) {
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   std::string problem;
   std::unique_ptr<llvm::MemoryBuffer> input =
       config.shouldShowDialects() || config.shouldListPasses()
           ? llvm::MemoryBuffer::getMemBuffer("")
           : openInputFile(inputPath, &problem);
-  std::unique_ptr<llvm::ToolOutputFile> output =
-      input ? openOutputFile(outputPath, &problem) : nullptr;
-  if (!output) {
-    llvm::errs() << problem << "\n";
-    return failure();
-  }
+  if (!input)
+    return llvm::createStringError(problem);
   input = upgradeMlir(std::move(input));
   if (!input)
-    return failure();
+    return alreadyPrinted();
   config.setPassPipelineSetupFn([text = input->getBuffer(), asked = config](PassManager &passes) {
     addUpgradePasses(text, passes);
     return asked.setupPassPipeline(passes);
   });
-  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
-    return failure();
-  output->keep();
-  return success();
+  std::string text;
+  llvm::raw_string_ostream buffer(text);
+  raw_ostream *out = &buffer;
+  if (outputPath == "-")
+    out = &llvm::outs();
+  if (failed(MlirOptMain(*out, std::move(input), registry, config)))
+    return alreadyPrinted();
+  return outputPath == "-" ? llvm::Error::success() : replaceFiles(NewFile(outputPath, text));
 }
 
-int opt(int argc, char **argv) {
+llvm::Error opt(ArrayRef<StringRef> arguments) {
+  llvm::WithColor::setAutoDetectFunction([](const raw_ostream &) { return usesColour(); });
   registerTransformsPasses();
   for (auto *create : {createConvertElementwiseToLinalgPass, createLinalgElementwiseOpFusionPass,
                        createLinalgFoldUnitExtentDimsPass, createLinalgInlineScalarOperandsPass,
@@ -64,13 +68,15 @@ int opt(int argc, char **argv) {
   cl::opt<std::string> output("o", cl::desc("Output file"), cl::value_desc("file"), cl::init("-"));
   cl::opt<bool> listsTorchOps("list-torch-ops", cl::desc("Print the Torch ops that Kina reads"));
   std::string overview = registerCLIOptions("mlir-opt with Kina's dialects and passes\n", registry);
-  if (!cl::ParseCommandLineOptions(argc, argv, overview, &llvm::errs()))
-    return kUsageError;
-  if (listsTorchOps) {
-    listTorchOps(llvm::outs());
-    return kSuccess;
-  }
-  return succeeded(runOnFile(input, output, registry)) ? kSuccess : kDiagnosedError;
+  SmallVector<const char *> argv = {"kina opt"};
+  for (StringRef argument : arguments)
+    argv.push_back(argument.data());
+  if (!cl::ParseCommandLineOptions(int(argv.size()), argv.data(), overview, &llvm::errs()))
+    return llvm::make_error<UsageError>("the flags were not understood");
+  if (!listsTorchOps)
+    return runOnFile(input, output, registry);
+  listTorchOps(llvm::outs());
+  return llvm::Error::success();
 }
 
 } // namespace kina::cli

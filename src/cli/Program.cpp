@@ -1,11 +1,10 @@
 #include "cli/Program.h"
 
+#include "cli/Progress.h"
 #include "driver/Entries.h"
 
 #include <chrono>
-#include <fcntl.h>
 #include <malloc.h>
-#include <unistd.h>
 
 namespace kina::cli {
 
@@ -33,7 +32,7 @@ static llvm::Error loadReference(Program &program, const Flags &flags) {
   program.signature = program.reference->signatures().front();
   program.place = program.reference->entryPlace();
   if (!program.library)
-    llvm::errs() << program.reference->takeWarnings();
+    warn(program.reference->takeWarnings());
   return llvm::Error::success();
 }
 
@@ -70,7 +69,7 @@ static llvm::Error loadNative(Program &program, const Flags &flags, CacheUse cac
       buildProgram(*program.source, flags.options, flags.settings, cacheUse);
   if (!compiled)
     return compiled.takeError();
-  llvm::errs() << compiled->warnings;
+  warn(compiled->warnings);
   if (llvm::Error error = Library::fromBytes(compiled->library).moveInto(program.library))
     return error;
   if (flags.device != 0 && !(program.library->interface().flags & KINA_LIBRARY_USES_VULKAN))
@@ -99,22 +98,9 @@ llvm::Expected<Program> Program::load(const Flags &flags, CacheUse cacheUse) {
     program.place = program.source->getBufferIdentifier();
   if (!program.reference)
     program.source.reset();
+  showProgress("reading the arguments");
   malloc_trim(0); // The compiler's heap would otherwise stay resident beside the weights.
   return program;
-}
-
-SilencedOutput::SilencedOutput() : original(dup(STDOUT_FILENO)) {
-  fflush(stdout);
-  if (int sink = open("/dev/null", O_WRONLY | O_CLOEXEC); sink >= 0) {
-    dup2(sink, STDOUT_FILENO);
-    close(sink);
-  }
-}
-
-SilencedOutput::~SilencedOutput() {
-  fflush(stdout);
-  dup2(original, STDOUT_FILENO);
-  close(original);
 }
 
 } // namespace kina::cli

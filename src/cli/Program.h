@@ -3,7 +3,7 @@
 
 #include "cli/Flags.h"
 #include "driver/Build.h"
-#include "driver/Library.h"
+#include "driver/PreparedCall.h"
 
 namespace kina::cli {
 
@@ -27,17 +27,6 @@ struct Program {
   std::unique_ptr<Compilation> reference;
   /// The time that it took to get the program for the chosen target.
   double compileMilliseconds = 0;
-};
-
-/// Drops what programs print while it lives: they are about to run more than once.
-class SilencedOutput {
-public:
-  SilencedOutput();
-  SilencedOutput(const SilencedOutput &) = delete;
-  ~SilencedOutput();
-
-private:
-  int original;
 };
 
 } // namespace kina::cli

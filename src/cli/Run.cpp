@@ -1,4 +1,6 @@
+// `kina run`.
 #include "cli/Commands.h"
+#include "cli/Progress.h"
 #include "cli/Ranks.h"
 #include "cli/Values.h"
 
@@ -6,6 +8,7 @@ namespace kina::cli {
 
 static llvm::Expected<std::vector<Tensor>> call(Program &program, ArrayRef<Tensor> arguments,
                                                 const Flags &flags) {
+  showProgress((program.library ? "running @" : "interpreting @") + program.signature.name);
   if (!program.library)
     return program.reference->interpret(arguments);
   auto prepared =

@@ -1,6 +1,9 @@
 #include "cli/Values.h"
 
+#include "cli/Process.h"
+#include "cli/Progress.h"
 #include "cli/Ranks.h"
+#include "support/OutputFiles.h"
 #include "support/TensorFiles.h"
 #include "support/TensorText.h"
 
@@ -125,9 +128,9 @@ static Expected<std::vector<Tensor>> readArguments(const Program &program, const
                  arguments[position]))
       return error;
   }
-  if (given < open->size() && isFirstRank())
-    llvm::errs() << "note: using seeded random values for "
-                 << counted(open->size() - given, "argument") << "\n";
+  if (given < open->size())
+    warn("note: using seeded random values for " + counted(open->size() - given, "argument") +
+         "\n");
   return arguments;
 }
 
@@ -145,9 +148,15 @@ Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &fla
     return error;
   if (Error error = checkResultCount(program, "--expected_output", flags.expectedOutputs.size()))
     return error;
-  for (StringRef output : flags.outputs)
-    if (!output.empty() && output != "-" && (!output.starts_with("@") || output == "@"))
+  std::vector<std::string> paths;
+  for (StringRef output : flags.outputs) {
+    if (output.size() > 1 && output.consume_front("@"))
+      paths.push_back(output.str());
+    else if (!output.empty() && output != "-")
       return llvm::createStringError("--output takes @PATH, '-' or nothing, not '" + output + "'");
+  }
+  if (Error error = isFirstRank() ? checkWritable(paths) : Error::success())
+    return error;
 
   ResultHandler handler(program, flags);
   for (auto [position, text] : llvm::enumerate(flags.expectedOutputs)) {
@@ -160,6 +169,7 @@ Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &fla
     handler.expected.push_back(*value);
   }
   if (flags.verify && program.library) {
+    showProgress("interpreting @" + program.signature.name + " for --verify");
     SilencedOutput silence;
     if (Error error = program.reference->interpret(arguments).moveInto(handler.reference))
       return error;
@@ -167,16 +177,23 @@ Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &fla
   return handler;
 }
 
-Error ResultHandler::write(size_t position, const Tensor &result) const {
-  bool prints = flags->command == Command::Run;
-  StringRef output = flags->outputs.empty() ? StringRef("-") : flags->outputs[position];
-  if (output.starts_with("@"))
-    if (Error error = writeTensor(output.drop_front().str(), result))
-      return error;
-  if (prints && output == "-")
-    puts(formatTensor(result, flags->printedElementLimit).c_str());
-  else if (prints && !output.empty())
-    puts((spelling(result.type()) + "=" + output.str()).c_str());
+Error ResultHandler::write(ArrayRef<Tensor> results) const {
+  showProgress("writing the results");
+  std::vector<NewFile> files;
+  for (auto [output, result] : llvm::zip(flags->outputs, results))
+    if (output.starts_with('@'))
+      files.emplace_back(output.substr(1), result);
+  if (Error error = replaceFiles(files))
+    return error;
+  if (flags->command != Command::Run)
+    return Error::success();
+  for (auto [position, result] : llvm::enumerate(results)) {
+    StringRef output = flags->outputs.empty() ? StringRef("-") : flags->outputs[position];
+    if (output == "-")
+      puts(formatTensor(result, flags->printedElementLimit).c_str());
+    else if (!output.empty())
+      puts((spelling(result.type()) + "=" + output.str()).c_str());
+  }
   return Error::success();
 }
 
@@ -199,9 +216,8 @@ static Tolerance toleranceOfReference(const Tensor &reference) {
 }
 
 Error ResultHandler::handle(ArrayRef<Tensor> results) const {
-  for (auto [position, result] : llvm::enumerate(results))
-    if (Error error = isFirstRank() ? write(position, result) : Error::success())
-      return error;
+  if (Error error = isFirstRank() ? write(results) : Error::success())
+    return error;
 
   Error errors = Error::success();
   auto compare = [&](size_t position, const Tensor &wanted, Tolerance tolerance, StringRef source) {

@@ -17,7 +17,7 @@ public:
 private:
   ResultHandler(const Program &program, const Flags &flags) : program(&program), flags(&flags) {}
 
-  llvm::Error write(size_t position, const Tensor &result) const;
+  llvm::Error write(ArrayRef<Tensor> results) const;
 
   const Program *program;
   const Flags *flags;

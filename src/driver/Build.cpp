@@ -12,7 +12,7 @@ llvm::Expected<CompiledProgram> buildProgram(llvm::MemoryBufferRef source,
     return target.takeError();
   std::optional<CacheSlot> slot;
   if (cacheUse == CacheUse::ReadAndWrite && !settings.observesCompiler())
-    slot = CacheSlot::find(source, options, *target);
+    slot.emplace(source, options, *target);
   if (std::optional<CompiledProgram> cached = slot ? slot->read() : std::nullopt)
     return std::move(*cached);
 
@@ -25,7 +25,9 @@ llvm::Expected<CompiledProgram> buildProgram(llvm::MemoryBufferRef source,
   CompiledProgram program{std::move(*library), compilation.entryPlace(),
                           compilation.takeWarnings()};
   if (slot)
-    slot->write(program, ArrayRef<llvm::MemoryBufferRef>(compilation.sourceFiles()).drop_front());
+    if (llvm::Error error = slot->write(
+            program, ArrayRef<llvm::MemoryBufferRef>(compilation.sourceFiles()).drop_front()))
+      program.warnings += "warning: " + toString(std::move(error)) + "\n";
   return program;
 }
 

@@ -1,7 +1,8 @@
 #include "driver/Cache.h"
 
-#include "support/TensorFiles.h"
+#include "support/OutputFiles.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/CachePruning.h"
@@ -9,7 +10,9 @@
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
+#include <fcntl.h>
 #include <link.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace kina {
@@ -52,6 +55,7 @@ static std::string compilerIdentity() {
   return notes;
 }
 
+/// Everything that decides the code but for the imports, which only compiling can find.
 static std::string keyOf(llvm::MemoryBufferRef source, const CompileOptions &options,
                          const CpuTarget &target) {
   // The binding stops compiling when an option is added, so that it cannot be left out of the key.
@@ -73,77 +77,125 @@ static std::string keyOf(llvm::MemoryBufferRef source, const CompileOptions &opt
   return hashOf(key);
 }
 
-static std::optional<std::string> findFolder() {
+/// An import's own place counts, because it decides where that file's imports are found.
+static std::string hashOfImport(llvm::MemoryBufferRef file) {
+  SmallString<128> place;
+  std::ignore = fs::real_path(file.getBufferIdentifier(), place);
+  return hashOf((hashOf(file.getBuffer()) + place).str());
+}
+
+/// Whoever else can write to the cache can run code as this user.
+static bool isOwn(const struct stat &status) {
+  return status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH));
+}
+
+static std::string findFolder() {
   StringRef chosen = getenv("KINA_CACHE");
   SmallString<128> folder = chosen;
-  if (chosen == "off" || (chosen.empty() && !llvm::sys::path::cache_directory(folder)))
-    return std::nullopt;
-  if (chosen.empty())
+  if (chosen.empty() && llvm::sys::path::cache_directory(folder))
     llvm::sys::path::append(folder, "kina");
-  fs::file_status status;
-  if (fs::create_directories(folder, /*IgnoreExisting=*/true, fs::owner_all) ||
-      fs::status(folder, status))
-    return std::nullopt;
-  // Whoever can write here can run code as this user.
-  if (status.getUser() != geteuid() ||
-      (status.permissions() & (fs::group_write | fs::others_write))) {
-    llvm::errs() << "warning: not using the cache in '" << folder
-                 << "', because others can write to it\n";
-    return std::nullopt;
-  }
-  return folder.str().str();
+  return chosen == "off" ? "" : folder.str().str();
 }
 
-std::optional<CacheSlot> CacheSlot::find(llvm::MemoryBufferRef source,
-                                         const CompileOptions &options, const CpuTarget &target) {
-  std::optional<std::string> folder = findFolder();
-  if (!folder)
-    return std::nullopt;
-  CacheSlot slot;
-  slot.folder = *folder;
+static llvm::Error cannotUse(StringRef folder, StringRef cause) {
+  return llvm::createStringError("cannot use the cache in '" + folder + "': " + cause +
+                                 "; set KINA_CACHE to another folder, or to 'off'");
+}
+
+CacheSlot::CacheSlot(llvm::MemoryBufferRef source, const CompileOptions &options,
+                     const CpuTarget &target)
+    : source(source), options(options), target(target), folder(findFolder()),
+      key(folder.empty() ? "" : keyOf(source, options, target)) {}
+
+std::string CacheSlot::path() const {
   // LLVM's pruning touches only files with this prefix.
-  slot.path = *folder + "/llvmcache-kina-" + keyOf(source, options, target);
-  return slot;
+  return folder + "/llvmcache-kina-" + key;
 }
 
-// An entry: the hash of the rest, the program's three fields, then each import's path and hash.
+/// Pruning goes by the time of last access, which some file systems do not keep by themselves.
+static void noteUse(int descriptor, const struct stat &status) {
+  constexpr time_t kHour = 3600;
+  const timespec times[] = {{0, UTIME_NOW}, {0, UTIME_OMIT}};
+  if (time(nullptr) - status.st_atime > kHour)
+    futimens(descriptor, times);
+}
+
+/// Checks the very file that it reads, since a path may come to mean another.
+static std::unique_ptr<llvm::MemoryBuffer> readOwnFile(const std::string &path) {
+  int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (descriptor < 0)
+    return nullptr;
+  llvm::scope_exit closeFile([&] { close(descriptor); });
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode) || !isOwn(status))
+    return nullptr;
+  noteUse(descriptor, status);
+  auto file = llvm::MemoryBuffer::getOpenFile(descriptor, path, status.st_size,
+                                              /*RequiresNullTerminator=*/false);
+  return file ? std::move(*file) : nullptr;
+}
+
+// An entry: the hash of the rest, the key, the program's three fields, then each import's path and
+// hash.
 
 std::optional<CompiledProgram> CacheSlot::read() const {
-  auto file = llvm::MemoryBuffer::getFile(path);
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0 || !isOwn(status))
+    return std::nullopt;
+  std::unique_ptr<llvm::MemoryBuffer> file = readOwnFile(path());
   if (!file)
     return std::nullopt;
-  StringRef record = (*file)->getBuffer();
-  if (std::optional<StringRef> checksum = takeField(record); checksum != hashOf(record))
+  StringRef record = file->getBuffer();
+  std::optional<StringRef> checksum = takeField(record);
+  if (checksum != hashOf(record) || takeField(record) != key)
     return std::nullopt;
   CompiledProgram program;
   for (std::string *field : {&program.library, &program.entryPlace, &program.warnings})
     *field = takeField(record).value_or("");
   while (std::optional<StringRef> importPath = takeField(record)) {
+    // A pipe can be read only once, and that is for the compiler.
+    if (!fs::is_regular_file(*importPath))
+      return std::nullopt;
     auto imported = llvm::MemoryBuffer::getFile(*importPath);
-    if (!imported || takeField(record) != hashOf((*imported)->getBuffer()))
+    if (!imported || takeField(record) != hashOfImport(**imported))
       return std::nullopt;
   }
   return program;
 }
 
-void CacheSlot::write(const CompiledProgram &program,
-                      ArrayRef<llvm::MemoryBufferRef> imports) const {
-  std::string record, checksum;
-  for (const std::string *field : {&program.library, &program.entryPlace, &program.warnings})
-    addField(record, *field);
-  for (llvm::MemoryBufferRef imported : imports) {
-    // Text that is part of the compiler, such as the prelude, has a name in angle brackets.
-    if (imported.getBufferIdentifier().starts_with("<"))
-      continue;
-    addField(record, imported.getBufferIdentifier());
-    addField(record, hashOf(imported.getBuffer()));
-  }
-  addField(checksum, hashOf(record));
-  llvm::consumeError(replaceFile(path, {checksum, record}));
+llvm::Error CacheSlot::write(const CompiledProgram &program,
+                             ArrayRef<llvm::MemoryBufferRef> imports) const {
+  // A large source is mapped, so an editor can have changed it under the compiler.
+  if (folder.empty() || key != keyOf(source, options, target))
+    return llvm::Error::success();
+  if (std::error_code error =
+          fs::create_directories(folder, /*IgnoreExisting=*/true, fs::owner_all))
+    return cannotUse(folder, error.message());
+  if (struct stat status{}; stat(folder.c_str(), &status) == 0 && !isOwn(status))
+    return cannotUse(folder, "others can write to it");
 
+  // First, since this may make room on a full disk.
   llvm::CachePruningPolicy policy;
   policy.MaxSizeBytes = kMostBytes;
   llvm::pruneCache(folder, policy);
+
+  std::string record, entry;
+  for (const std::string *field : {&key, &program.library, &program.entryPlace, &program.warnings})
+    addField(record, *field);
+  for (llvm::MemoryBufferRef imported : imports) {
+    if (imported.getBufferIdentifier() == "<prelude>") // It is part of the compiler.
+      continue;
+    addField(record, imported.getBufferIdentifier());
+    addField(record, hashOfImport(imported));
+  }
+  addField(entry, hashOf(record));
+  entry += record;
+  NewFile file(path(), entry);
+  file.isPrivate = true;
+  // Without the entry's name, the warning is the same for every program.
+  if (llvm::Error error = replaceFiles(file))
+    return cannotUse(folder, StringRef(toString(std::move(error))).rsplit(": ").second);
+  return llvm::Error::success();
 }
 
 } // namespace kina

@@ -17,21 +17,26 @@ struct CompiledProgram {
   std::string warnings;
 };
 
-/// The place in the cache for one source, compiled one way by this build of Kina. A cache that
-/// cannot be read or written only costs time, so nothing here fails.
+/// The place in the cache for one source, compiled one way by this build of Kina. It holds nothing
+/// when `KINA_CACHE=off`. Any number of processes may use it at once.
 class CacheSlot {
 public:
-  /// Nothing when `KINA_CACHE=off`, or when the folder is not this user's alone.
-  static std::optional<CacheSlot> find(llvm::MemoryBufferRef source, const CompileOptions &options,
-                                       const CpuTarget &target);
+  /// The arguments must outlive it.
+  CacheSlot(llvm::MemoryBufferRef source, const CompileOptions &options, const CpuTarget &target);
 
-  /// Nothing if the slot is empty or damaged, or an imported file has changed.
+  /// Nothing if the slot is empty, damaged or not this user's alone, or an import has changed.
   std::optional<CompiledProgram> read() const;
-  void write(const CompiledProgram &program, ArrayRef<llvm::MemoryBufferRef> imports) const;
+  /// A failure costs only time, and so deserves no more than a warning.
+  llvm::Error write(const CompiledProgram &program, ArrayRef<llvm::MemoryBufferRef> imports) const;
 
 private:
+  std::string path() const;
+
+  llvm::MemoryBufferRef source;
+  const CompileOptions &options;
+  const CpuTarget &target;
   std::string folder;
-  std::string path;
+  std::string key;
 };
 
 } // namespace kina

@@ -37,6 +37,8 @@ void registerAllPasses() {
 
 template <typename Phase>
 auto Compilation::timed(StringRef name, Phase phase) {
+  if (settings.onPhase)
+    settings.onPhase(name.str().c_str());
   auto start = std::chrono::steady_clock::now();
   auto result = phase();
   std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;

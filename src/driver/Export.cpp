@@ -2,8 +2,9 @@
 
 #include "driver/Compilation.h"
 #include "driver/Header.h"
-#include "support/TensorFiles.h"
+#include "support/OutputFiles.h"
 
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 namespace kina {
@@ -16,8 +17,10 @@ std::optional<LibraryKind> libraryKindOf(StringRef path) {
 
 /// A model's header would otherwise take the place of a program's own of the same name.
 static llvm::Error checkReplaceable(const std::string &headerPath) {
+  if (!llvm::sys::fs::is_regular_file(headerPath))
+    return llvm::Error::success();
   auto old = llvm::MemoryBuffer::getFile(headerPath);
-  if (!old || (*old)->getBufferSize() == 0 || isGeneratedHeader((*old)->getBuffer()))
+  if (old && ((*old)->getBufferSize() == 0 || isGeneratedHeader((*old)->getBuffer())))
     return llvm::Error::success();
   return llvm::createStringError("'" + headerPath +
                                  "' is in the way, and Kina did not write it; move it, or give the "
@@ -37,6 +40,8 @@ llvm::Expected<std::string> exportLibrary(llvm::MemoryBufferRef source,
   std::string headerPath = path.rsplit('.').first.str() + ".h";
   if (llvm::Error error = checkReplaceable(headerPath))
     return error;
+  if (llvm::Error error = checkWritable({path.str(), headerPath}))
+    return error;
   llvm::Expected<CpuTarget> target = CpuTarget::create(options.cpu, options.triple);
   if (!target)
     return target.takeError();
@@ -48,11 +53,10 @@ llvm::Expected<std::string> exportLibrary(llvm::MemoryBufferRef source,
       compilation.emitLibrary(*target, {*kind, querySymbolOf(prefix)});
   if (!library)
     return library.takeError();
-  // The library comes last: a build that was cut short in between then finds it out of date.
+  // The library comes last: a build that was killed in between then finds it out of date.
   std::string header = writeHeader(prefix, compilation.signatures());
-  if (llvm::Error error = replaceFile(headerPath, StringRef(header)))
-    return error;
-  if (llvm::Error error = replaceFile(path.str(), StringRef(*library)))
+  if (llvm::Error error =
+          replaceFiles({NewFile(headerPath, header), NewFile(path.str(), *library)}))
     return error;
   return compilation.takeWarnings();
 }

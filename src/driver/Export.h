@@ -11,7 +11,7 @@ namespace kina {
 /// What a path that ends in `.so` or `.a` is.
 std::optional<LibraryKind> libraryKindOf(StringRef path);
 
-/// Replaces the library at `path` and the `.h` beside it, each atomically, and gives the compiler's
+/// Replaces the library at `path` and the `.h` beside it, both or neither, and gives the compiler's
 /// warnings. The header's C names begin with `name`, or else with the file's.
 llvm::Expected<std::string> exportLibrary(llvm::MemoryBufferRef source,
                                           const CompileOptions &options,

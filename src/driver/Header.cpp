@@ -1,10 +1,10 @@
 #include "driver/Header.h"
 
+#include "driver/CNames.h"
 #include "driver/embedded/Runtime.h"
 #include "support/Tensor.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSet.h"
 
 namespace kina {
 namespace {
@@ -52,63 +52,6 @@ std::string withPrefix(StringRef text, StringRef prefix) {
   return llvm::join(llvm::split(text, '$'), prefix);
 }
 
-/// Letters and digits, with one underscore for each run of anything else between them.
-std::string identifierPartOf(StringRef text) {
-  SmallVector<StringRef> words;
-  while (!(text = text.drop_until(llvm::isAlnum)).empty()) {
-    words.push_back(text.take_while(llvm::isAlnum));
-    text = text.drop_front(words.back().size());
-  }
-  return llvm::join(words, "_");
-}
-
-/// Escapes whatever could end a comment or a line, or form a trigraph.
-std::string commentTextOf(StringRef text) {
-  std::string safe;
-  for (unsigned char byte : text)
-    safe += llvm::isPrint(char(byte)) && !StringRef("*?\\").contains(char(byte))
-                ? std::string(1, char(byte))
-                : "\\x" + llvm::utohexstr(byte, /*LowerCase=*/true, /*Width=*/2);
-  return safe;
-}
-
-/// Whether the interface has this name, or C or C++ does. Names that are made here hold an
-/// underscore, so only such keywords matter.
-bool isReserved(StringRef name) {
-  static const llvm::StringSet<> reserved = [] {
-    llvm::StringSet<> names;
-    for (StringRef text :
-         {elementsHeader(), abiHeader(),
-          std::string_view(
-              "static_assert thread_local static_cast const_cast dynamic_cast "
-              "reinterpret_cast co_await co_return co_yield and_eq or_eq xor_eq not_eq "
-              "typeof_unqual")}) {
-      auto isWord = [](char character) { return llvm::isAlnum(character) || character == '_'; };
-      while (!(text = text.drop_until(isWord)).empty()) {
-        names.insert(text.take_while(isWord));
-        text = text.drop_while(isWord);
-      }
-    }
-    return names;
-  }();
-  return (name.contains("int") && name.ends_with("_t")) || reserved.contains(name);
-}
-
-/// The names of one scope.
-class Names {
-public:
-  std::string add(StringRef first, StringRef text) {
-    std::string part = identifierPartOf(text);
-    std::string wanted = (first + "_" + (part.empty() ? "unnamed" : part)).str(), name = wanted;
-    for (int count = 2; isReserved(name) || !taken.insert(name).second; ++count)
-      name = wanted + "_" + std::to_string(count);
-    return name;
-  }
-
-private:
-  llvm::StringSet<> taken;
-};
-
 /// A complex element is two numbers. Those that C lacks are their bits.
 StringRef cTypeOf(kina_element_type element) {
   switch (element) {
@@ -154,8 +97,8 @@ enum class Action : uint8_t { Call, Bind, Sizes };
 
 class FunctionWriter {
 public:
-  FunctionWriter(const Signature &entry, Action action, Names names)
-      : entry(entry), action(action), names(std::move(names)) {}
+  FunctionWriter(const Signature &entry, Action action, const CScope &file)
+      : entry(entry), action(action), names(&file) {}
 
   void write(raw_ostream &out, StringRef name, StringRef prefix, size_t number) {
     auto arguments = llvm::map_to_vector(
@@ -253,7 +196,7 @@ private:
 
   const Signature &entry;
   Action action;
-  Names names;
+  CScope names;
   std::string parameters, prologue, epilogue;
 };
 
@@ -263,8 +206,8 @@ std::string cPrefixOf(StringRef name) {
   std::string prefix = identifierPartOf(name);
   if (prefix.empty())
     return "model";
-  return llvm::isDigit(prefix.front()) || isReserved(querySymbolOf(prefix)) ? "model_" + prefix
-                                                                            : prefix;
+  return llvm::isDigit(prefix.front()) || isReservedInC(querySymbolOf(prefix)) ? "model_" + prefix
+                                                                               : prefix;
 }
 
 bool isGeneratedHeader(StringRef text) { return text.starts_with(kFirstWords); }
@@ -277,7 +220,8 @@ std::string writeHeader(StringRef prefix, ArrayRef<Signature> entries) {
   out << kFirstWords << withPrefix(kOpening, prefix) << beforeInclude << elementsHeader()
       << afterInclude << withPrefix(kCommonFunctions, prefix);
 
-  Names names;
+  CScope names;
+  names.add("KINA_HEADER", prefix);
   for (StringRef common : {"library", "create", "destroy", "error_message"})
     names.add(prefix, common);
   // Each entry has the first claim to its own name.

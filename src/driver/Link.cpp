@@ -1,18 +1,20 @@
 #include "driver/Link.h"
 
+#include "driver/MemoryFile.h"
 #include "driver/embedded/Runtime.h"
 #include "support/Diagnostics.h"
-#include "support/TensorFiles.h"
 
 #include "lld/Common/Driver.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ObjCopy/ConfigManager.h"
 #include "llvm/ObjCopy/ObjCopy.h"
 #include "llvm/Object/ArchiveWriter.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/TargetParser/Host.h"
 
+#include <fcntl.h>
 #include <mutex>
+#include <thread>
+#include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
 
@@ -37,53 +39,65 @@ static llvm::Expected<RuntimeFiles> findRuntime(const CpuTarget &target) {
 
 llvm::Error checkLinkable(const CpuTarget &target) { return findRuntime(target).takeError(); }
 
-namespace {
+static llvm::Error cannotLink(std::error_code cause) {
+  return llvm::createStringError("cannot link the library: " + cause.message());
+}
 
-struct Input {
-  std::string name;
-  StringRef contents;
-};
+/// Gives what `write` writes to a path. It is a pipe's, since lld would put a regular file beside
+/// it.
+static llvm::Expected<std::string> capture(function_ref<void(const std::string &path)> write) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0)
+    return cannotLink(llvm::errnoAsErrorCode());
+  SmallString<0> bytes;
+  std::error_code error;
+  std::thread reader([&] {
+    error = errorToErrorCode(llvm::sys::fs::readNativeFileToEOF(ends[0], bytes));
+    close(ends[0]);
+  });
+  write("/proc/self/fd/" + std::to_string(ends[1]));
+  close(ends[1]);
+  reader.join();
+  if (error)
+    return cannotLink(error);
+  return bytes.str().str();
+}
 
-} // namespace
-
-static llvm::Expected<std::string> runLinker(std::vector<std::string> arguments,
-                                             ArrayRef<Input> inputs) {
-  SmallString<128> folder;
-  if (std::error_code error = llvm::sys::fs::createUniqueDirectory("kina", folder))
-    return llvm::createStringError("cannot create a temporary folder: " + error.message());
-  llvm::scope_exit removeFolder([&] { std::ignore = llvm::sys::fs::remove_directories(folder); });
-  for (const Input &input : inputs) {
-    arguments.push_back((folder + "/" + input.name).str());
-    if (llvm::Error error = replaceFile(arguments.back(), input.contents))
-      return error;
+/// Nothing touches a disk, so there is no folder to fill or to clean up.
+static llvm::Expected<std::string> runLinker(SmallVector<const char *> arguments,
+                                             ArrayRef<StringRef> inputs) {
+  std::vector<MemoryFile> files(inputs.size());
+  for (auto [file, input] : llvm::zip_equal(files, inputs)) {
+    if (std::error_code error = file.create("kina-input", input))
+      return cannotLink(error);
+    arguments.push_back(file.path().c_str());
   }
-  std::string output = (folder + "/output").str(), root = "--undefined=" + kQuerySymbol.str();
-  SmallVector<const char *> argv = {"ld.lld",     "--threads=1", "--error-limit=3", "--gc-sections",
-                                    root.c_str(), "-o",          output.c_str()};
-  for (const std::string &argument : arguments)
-    argv.push_back(argument.c_str());
+  std::string root = "--undefined=" + kQuerySymbol.str();
+  arguments.insert(arguments.begin(),
+                   {"ld.lld", "--threads=1", "--error-limit=3", "--gc-sections", root.c_str()});
 
   static std::mutex lldHasGlobalState;
   std::scoped_lock lock(lldHasGlobalState);
   std::string log;
   llvm::raw_string_ostream out(log);
-  if (lld::lldMain(argv, out, out, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+  int status = 0;
+  llvm::Expected<std::string> linked = capture([&](const std::string &path) {
+    arguments.append({"-o", path.c_str()});
+    status = lld::lldMain(arguments, out, out, {{lld::Gnu, &lld::elf::link}}).retCode;
+  });
+  if (linked && status != 0)
     return llvm::make_error<Diagnosed>(log, /*isInternal=*/true);
-  auto linked = llvm::MemoryBuffer::getFile(output);
-  if (!linked)
-    return llvm::createFileError(output, linked.getError());
-  return (*linked)->getBuffer().str();
+  return linked;
 }
 
-static llvm::Expected<std::string> linkShared(std::vector<Input> inputs,
+static llvm::Expected<std::string> linkShared(SmallVector<StringRef> inputs,
                                               const RuntimeFiles &runtime, StringRef alias) {
   std::string script = llvm::formatv("VERSION {{ {{ global: {0}; {1} local: *; }; }", kQuerySymbol,
                                      alias.empty() ? "" : alias.str() + ";");
   if (!alias.empty())
     script += llvm::formatv("\n\"{0}\" = {1};", alias, kQuerySymbol);
   // lld takes a file that is neither an object nor an archive as a linker script.
-  inputs.insert(inputs.end(),
-                {{"exports.ld", script}, {"libm.so.6", runtime.libm}, {"libc.so.6", runtime.libc}});
+  inputs.append({script, runtime.libm, runtime.libc});
   return runLinker({"-shared", "--as-needed", "--eh-frame-hdr", "-zdefs", "-znow", "-znoexecstack"},
                    inputs);
 }
@@ -105,7 +119,7 @@ static llvm::Expected<std::string> hideSymbols(StringRef object, StringRef name)
   return hidden;
 }
 
-static llvm::Expected<std::string> linkStatic(ArrayRef<Input> inputs, StringRef name) {
+static llvm::Expected<std::string> linkStatic(ArrayRef<StringRef> inputs, StringRef name) {
   // In a group, an inline function would give way to another library's, which is hidden.
   llvm::Expected<std::string> object = runLinker({"-r", "--force-group-allocation"}, inputs);
   if (object)
@@ -127,10 +141,8 @@ llvm::Expected<std::string> linkLibrary(ArrayRef<std::string> objects, const Cpu
   llvm::Expected<RuntimeFiles> runtime = findRuntime(target);
   if (!runtime)
     return runtime.takeError();
-  std::vector<Input> inputs;
-  for (auto [i, object] : llvm::enumerate(objects))
-    inputs.push_back({"code" + std::to_string(i) + ".o", object});
-  inputs.push_back({"runtime.a", runtime->archive});
+  SmallVector<StringRef> inputs(objects.begin(), objects.end());
+  inputs.push_back(runtime->archive);
   return options.kind == LibraryKind::Shared ? linkShared(inputs, *runtime, options.querySymbol)
                                              : linkStatic(inputs, options.querySymbol);
 }

@@ -36,6 +36,8 @@ struct CompilerSettings {
   bool printIrAfterEachPass = false;
   bool timePhases = false;
   bool timePasses = false;
+  /// Told the name of each phase as it begins.
+  void (*onPhase)(const char *name) = nullptr;
 
   bool observesCompiler() const {
     return verifyEachPass || printIrAfterEachPass || timePhases || timePasses;

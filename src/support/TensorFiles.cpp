@@ -78,32 +78,6 @@ llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type,
   return extractor.tensors.front().viewAs(type);
 }
 
-static llvm::Error writeFile(const std::string &path,
-                             function_ref<bool(FILE *, rt::Message &)> write) {
-  rt::OutputFile file;
-  rt::Message cause;
-  if (!file.open(path.c_str(), cause) || !write(file.stream(), cause) ||
-      !file.commit(/*durable=*/false, cause))
-    return cannot("write", path, cause);
-  return llvm::Error::success();
-}
-
-llvm::Error replaceFile(const std::string &path, ArrayRef<StringRef> parts) {
-  return writeFile(path, [&](FILE *stream, rt::Message &) {
-    for (StringRef part : parts)
-      fwrite(part.data(), 1, part.size(), stream);
-    return true;
-  });
-}
-
-llvm::Error writeTensor(const std::string &path, const Tensor &tensor) {
-  if (!StringRef(path).ends_with(".npy"))
-    return replaceFile(path, StringRef(tensor.data(), tensor.byteSize()));
-  return writeFile(path, [&](FILE *stream, rt::Message &cause) {
-    return rt::writeNpy(stream, viewOf(tensor), cause);
-  });
-}
-
 llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path) {
   rt::InputFile file;
   rt::Safetensors index;

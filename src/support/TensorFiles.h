@@ -16,8 +16,6 @@ llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expect
                                Residence residence = Residence::Copied);
 llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type,
                                Residence residence = Residence::Copied);
-/// Writes npy if the name ends in `.npy`, and raw bytes otherwise.
-llvm::Error writeTensor(const std::string &path, const Tensor &tensor);
 
 llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path);
 llvm::Expected<std::vector<Tensor>> readSafetensors(const std::string &path,
@@ -30,8 +28,5 @@ loadTensors(const std::string &path, ArrayRef<std::string> names, ArrayRef<Tenso
 /// What `kina.save` does: replaces an npy or safetensors file, atomically.
 llvm::Error saveTensors(const std::string &path, ArrayRef<std::string> names,
                         ArrayRef<Tensor> values);
-
-/// Replaces any file atomically, with the concatenation of `parts`.
-llvm::Error replaceFile(const std::string &path, ArrayRef<StringRef> parts);
 
 } // namespace kina

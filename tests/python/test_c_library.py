@@ -71,22 +71,49 @@ def test_typed_functions_take_dynamic_sizes(tmp_path):
     run_c(tmp_path, body, "tiny.so")
 
 
+def quoted(name: bytes) -> str:
+    """As a string in MLIR."""
+    return '"' + "".join(f"\\{byte:02X}" for byte in name) + '"'
+
+
+def identities(names) -> str:
+    body = "(%x: tensor<i8>) -> tensor<i8> { return %x : tensor<i8> }\n"
+    return "".join(f"func.func @{quoted(name)}{body}" for name in names)
+
+
 def test_names_stay_text(tmp_path):
-    names = ["*/ #error", "/*", "a\nb\\", "??/", "int", "", "x.y", "x_y", "é", '"%s$', "create"]
-    quoted = ['"' + "".join(f"\\{byte:02X}" for byte in name.encode()) + '"' for name in names]
-    arguments = ", ".join(f"%{i}: tensor<?xi32> {{kina.name = {q}}}" for i, q in enumerate(quoted))
-    text = f"func.func @main({arguments}) -> tensor<?xi32> {{ return %0 : tensor<?xi32> }}\n"
-    for name in filter(lambda name: name != '""', [*quoted, '"main_sizes"', '"library"']):
-        text += f"func.func @{name}(%x: tensor<i8>) -> tensor<i8> {{ return %x : tensor<i8> }}\n"
-    compile_library(tmp_path / "3 d*.a", text)
+    names = [b"*/ #error", b"/*", b"a\nb\\", b"*\\\n/", b"??/", b"*??/\n/", b"\r", b'"%s${0}']
+    names += [b"int", b"class", b"NULL", b"context", b"x.y", b"x_y", b"x_y_2", b"x_y_size0"]
+    names += ["é\u202e".encode(), b"\xff\xc3", b"n" * 300, b"create", b"library", b"main_sizes"]
+    # The code's own symbols.
+    names += [b"memcpy", b"llvm.trap", b"kina_query_library", b"kina_rt_program", b"\x01raw"]
+    named = [
+        f"%{i}: tensor<?xi32> {{kina.name = {quoted(n)}}}" for i, n in enumerate([*names, b""])
+    ]
+    text = f"func.func @main({', '.join(named)}) -> tensor<?xi32> {{ return %0 : tensor<?xi32> }}\n"
+    compile_library(tmp_path / "3 d*.a", text + identities([*names, b"a\0b"]))
     body = "kina_context *context;\nint8_t x = 7, y = 0;\nmodel_3_d_create(NULL, &context);\n"
-    body += "EXPECT(model_3_d_create_2(context, &x, &y) == KINA_OK && y == 7);\n"
-    for i, name in enumerate(names):
-        literal = "".join(f"\\{byte:03o}" for byte in name.encode())
+    for function in ("create_2", "memcpy", "llvm_trap", "kina_query_library"):
+        body += f"EXPECT(model_3_d_{function}(context, &x, &y) == KINA_OK && y == x++);\n"
+    for i, name in enumerate([*names, b""]):
+        literal = "".join(f"\\{byte:03o}" for byte in name)
         body += (
             f'EXPECT(!strcmp(model_3_d_library()->entries->arguments[{i}].name, "{literal}"));\n'
         )
     run_c(tmp_path, body + "model_3_d_destroy(context);", "3 d*.a")
+    execute(tmp_path, "clang++-22", *STRICT, "-fsyntax-only", f"-I{SOURCES}", "-xc++", "main.c")
+    assert (tmp_path / "3 d*.h").read_bytes().isascii()
+
+
+def test_a_library_and_a_function_do_not_spell_a_reserved_name(tmp_path):
+    taken = ["static_assert", "INT8_MAX", "ptrdiff_t", "char16_t", "KINA_HEADER_KINA", "KINA_OK"]
+    functions = {}
+    for prefix, function in (name.split("_", 1) for name in taken):
+        functions.setdefault(prefix, []).append(function.encode())
+    for prefix, names in functions.items():
+        compile_library(tmp_path / f"{prefix}.so", identities(names))
+    uses = "".join(f"(void){name}_2;" for name in taken)
+    run_c(tmp_path, uses, *(f"{prefix}.so" for prefix in functions))
     execute(tmp_path, "clang++-22", *STRICT, "-fsyntax-only", f"-I{SOURCES}", "-xc++", "main.c")
 
 

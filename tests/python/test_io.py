@@ -1,8 +1,5 @@
 """A program's own print, load and save."""
 
-import resource
-import signal
-
 import numpy as np
 import pytest
 from harness import DTYPES, assert_close, kina, run_text, type_of
@@ -88,25 +85,6 @@ def test_a_failed_load_is_located(tmp_path, target, stored, message):
     (tmp_path / "p.mlir").write_text(program)
     error = kina("run", "p.mlir", f"--target={target}", cwd=tmp_path, status=1).stderr
     assert error.startswith(f"p.mlir:2:14: error: cannot load 'p.safetensors': {message}")
-
-
-def test_a_save_that_is_killed_leaves_the_old_file(tmp_path, target):
-    old, new = np.zeros(3), np.ones(1 << 20)
-    np.save(tmp_path / "kept.npy", old)
-    np.save(tmp_path / "new.npy", new)
-    (tmp_path / "p.mlir").write_text(copier("new.npy", "kept.npy", {"": new}))
-
-    def die_halfway_through_writing():
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (new.nbytes // 2,) * 2)
-
-    program = "p.mlir"
-    if target == "cpu":
-        program = "p.so"
-        kina("compile", "p.mlir", "-o", program, cwd=tmp_path)
-    options = {"cwd": tmp_path, "preexec_fn": die_halfway_through_writing}
-    kina("run", program, f"--target={target}", status=-signal.SIGXFSZ, **options)
-    assert_close(np.load(tmp_path / "kept.npy"), old)
 
 
 def test_print(tmp_path, target):

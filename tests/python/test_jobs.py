@@ -54,6 +54,12 @@ def test_ranks_fill_the_cache_at_once(tmp_path):
     assert entry.stat().st_ino == before
 
 
+def test_a_warning_is_printed_once(tmp_path):
+    (tmp_path / "cache").write_text("a file is in the way")
+    done = job(3, "run", write(tmp_path, "1.0"), env={"KINA_CACHE": str(tmp_path / "cache")})
+    assert done.stderr.count("warning:") == 1
+
+
 def test_a_failing_rank_ends_the_job(tmp_path):
     text = 'handle allSum(if rank() == 1 then load<F32>("missing.npy") else 1.0) with mpi'
     errors = job(2, "run", write(tmp_path, text), status=1, cwd=tmp_path).stderr

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "driver/Library.h"
+#include "support/Tensor.h"
+
+namespace kina {
+
+/// One entry with its arguments, a context and memory for its results, ready to be called again
+/// and again.
+class PreparedCall {
+public:
+  /// The arguments must conform to the entry's signature. 0 threads means all that are allowed;
+  /// `device` is as in `kina_options`.
+  static llvm::Expected<std::unique_ptr<PreparedCall>> create(std::shared_ptr<Library> library,
+                                                              size_t entry,
+                                                              std::vector<Tensor> arguments,
+                                                              int threads, int device = 0);
+  PreparedCall() = default;
+  PreparedCall(const PreparedCall &) = delete;
+  ~PreparedCall();
+
+  llvm::Error run() {
+    return check(library->interface().call(context, entry, arguments.data(), results.data()));
+  }
+  /// The next run may overwrite them.
+  std::vector<Tensor> lastResults() const;
+  ArrayRef<kina_kernel_profile> profile() const;
+
+private:
+  llvm::Error copyStreamedArguments();
+  llvm::Error check(kina_status status) const {
+    return status == KINA_OK ? llvm::Error::success() : describeFailure(status);
+  }
+  llvm::Error describeFailure(kina_status status) const;
+
+  std::shared_ptr<Library> library;
+  int32_t entry = 0;
+  kina_context *context = nullptr;
+  std::vector<Tensor> argumentValues;
+  /// Holds copies of the mapped arguments that calls read.
+  Tensor streamed;
+  /// Empty tensors stand for those with dynamic sizes, which the context holds.
+  std::vector<Tensor> resultValues;
+  std::vector<TensorSpec> resultTypes;
+  std::vector<kina_tensor> arguments;
+  std::vector<kina_tensor> results;
+};
+
+} // namespace kina
