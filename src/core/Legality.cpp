@@ -63,7 +63,8 @@ LogicalResult checkLinearMaps(linalg::LinalgOp op) {
 }
 
 static LogicalResult checkMaps(linalg::LinalgOp op) {
-  for (AffineMap map : llvm::drop_begin(op.getIndexingMapsArray(), op.getNumDpsInputs()))
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  for (AffineMap map : llvm::drop_begin(maps, op.getNumDpsInputs()))
     if (!map.isProjectedPermutation())
       return op->emitOpError() << "writes through " << AffineMapAttr::get(map)
                                << ", but only projected permutations are supported";
