@@ -3,7 +3,8 @@ KINA := build/bin/kina
 PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
 
-.PHONY: build demo build-tests test lint format bench check-models package check-package clean
+.PHONY: build demo build-tests test lint format build-sanitized sanitize fuzz bench check-models \
+        package check-package clean
 .NOTPARALLEL:
 
 build: setup-build
@@ -18,16 +19,35 @@ build-tests:
 	@cmake --preset default --log-level=WARNING >/dev/null
 	ninja -C build -j $(JOBS)
 
+define run-tests
+$1/bin/kina-unit-tests --gtest_brief=1
+$1/bin/lit --succinct --verbose -j $(JOBS) tests
+$(PYTHON) -m pytest -q -n $(JOBS) --dist loadfile
+endef
+
 test: setup-test build-tests
-	build/bin/kina-unit-tests --gtest_brief=1
-	build/bin/lit --succinct --verbose -j $(JOBS) tests
-	$(PYTHON) -m pytest -q -n $(JOBS) --dist loadfile
+	$(call run-tests,build)
 
 lint: setup-lint build-tests
 	$(PYTHON) scripts/lint.py -j $(JOBS)
 
 format: setup-lint
 	$(PYTHON) scripts/lint.py --fix --no-tidy
+
+build-sanitized: setup-test
+	@cmake --preset sanitize --log-level=WARNING >/dev/null
+	ninja -C build-sanitize -j $(JOBS) all kina-fuzz
+
+# The Python package's extension module is the plain one, from build/.
+sanitize: export KINA := $(CURDIR)/build-sanitize/bin/kina
+sanitize: build-sanitized
+	@cmake --preset default --log-level=WARNING >/dev/null
+	ninja -C build -j $(JOBS) kina_python
+	$(call run-tests,build-sanitize)
+	[ ! -d ../shared/conformance ] || KINA_CACHE=off .ci/conformance.sh $(KINA) ../shared/conformance
+
+fuzz: build-sanitized
+	$(PYTHON) tests/python/fuzz.py -j $(JOBS) $(ARGS)
 
 # Downloads two pretrained models, which is why it is not part of `test`.
 check-models: setup-models build
@@ -46,7 +66,7 @@ check-package: setup-test package
 	.ci/package.sh dist/kina_compiler-*.whl
 
 clean:
-	rm -rf build build-wheel dist
+	rm -rf build build-sanitize build-wheel dist
 
 setup-%:
 	@scripts/setup.sh $*

@@ -34,6 +34,6 @@ set_source_files_properties(${PROJECT_BINARY_DIR}/omitted_targets.c PROPERTIES
                             SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(kina-static PRIVATE $<TARGET_PROPERTY:kina,COMPILE_DEFINITIONS>)
 target_precompile_headers(kina-static REUSE_FROM kina_pch)
-target_link_libraries(kina-static PRIVATE kina_cli kina_runtime ${archives})
+target_link_libraries(kina-static PRIVATE kina_cli kina_host_runtime ${archives})
 target_link_options(kina-static PRIVATE -s -static-libstdc++ -static-libgcc LINKER:--gc-sections
                     LINKER:--as-needed)

@@ -36,6 +36,15 @@ execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libc.so.6
 cmake_path(GET libc PARENT_PATH libc_folder)
 kina_add_runtime(kina_runtime ${CMAKE_SYSTEM_PROCESSOR} ${libc_folder})
 
+# The copy that the compiler and the tests call themselves, which sanitizers can watch.
+if(KINA_SANITIZE)
+  add_library(kina_host_runtime STATIC ${sources})
+  target_include_directories(kina_host_runtime PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} include)
+  target_compile_options(kina_host_runtime PRIVATE -nostdinc++ -fno-exceptions -fno-rtti)
+else()
+  add_library(kina_host_runtime ALIAS kina_runtime)
+endif()
+
 # For --triple, where the other architecture's C library is installed.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   set(other x86_64)

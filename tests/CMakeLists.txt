@@ -2,6 +2,8 @@
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(CREATE_LINK ${KINA_LLVM_PREFIX}/bin/lit ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lit SYMBOLIC)
 
+add_subdirectory(fuzz)
+
 find_package(GTest QUIET)
 if(NOT GTest_FOUND)
   message(STATUS "GoogleTest was not found, so there are no unit tests")
@@ -10,5 +12,5 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(kina-unit-tests ${sources})
-target_link_libraries(kina-unit-tests PRIVATE kina_driver kina_runtime GTest::gtest_main)
+target_link_libraries(kina-unit-tests PRIVATE kina_driver kina_host_runtime GTest::gtest_main)
 target_precompile_headers(kina-unit-tests REUSE_FROM kina_pch)

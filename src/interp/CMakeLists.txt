@@ -1,2 +1,2 @@
 kina_library(kina_interp USES kina_core)
-target_link_libraries(kina_interp PRIVATE kina_runtime)
+target_link_libraries(kina_interp PRIVATE kina_host_runtime)

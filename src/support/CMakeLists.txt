@@ -1,2 +1,2 @@
 kina_library(kina_support)
-target_link_libraries(kina_support PRIVATE kina_runtime)
+target_link_libraries(kina_support PRIVATE kina_host_runtime)

@@ -1,0 +1,69 @@
+// Programs go as far as verified core IR, or are refused with an error that is the user's.
+#include "Targets.h"
+
+#include "autodiff/Autodiff.h"
+#include "driver/Compilation.h"
+#include "driver/Entries.h"
+#include "import/Import.h"
+#include "import/UpgradeText.h"
+#include "lang/Compile.h"
+
+#include "mlir/IR/Verifier.h"
+
+namespace kina::fuzz {
+
+/// Making a context takes longer than most inputs do, but one that is kept only grows.
+static MLIRContext &recentContext() {
+  constexpr int kInputsPerContext = 200;
+  static std::optional<MLIRContext> context;
+  static int inputs = 0;
+  if (inputs++ % kInputsPerContext == 0) {
+    DialectRegistry registry;
+    registerAllDialects(registry);
+    context.emplace(registry, MLIRContext::Threading::DISABLED);
+    context->loadDialect<KinaDialect>();
+  }
+  return *context;
+}
+
+static LogicalResult runPasses(ModuleOp module, void (*addPasses)(OpPassManager &)) {
+  PassManager passes(module.getContext(), ModuleOp::getOperationName(),
+                     OpPassManager::Nesting::Implicit);
+  passes.enableVerifier(false);
+  addPasses(passes);
+  return passes.run(module);
+}
+
+static void lower(StringRef input, bool isKina) {
+  MLIRContext &context = recentContext();
+  llvm::SourceMgr sources;
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(input, "input"), SMLoc());
+  DiagnosticCollector diagnostics(context, sources);
+  auto refuseImport = [&](StringRef) {
+    emitError(UnknownLoc::get(&context), "no other file is read");
+    return OwningOpRef<ModuleOp>();
+  };
+  OwningOpRef<ModuleOp> module =
+      isKina ? lang::compile(sources, context, refuseImport) : parseModule(sources, context);
+  bool isAccepted = module && succeeded(selectEntries(*module, {.allowManyEntries = true})) &&
+                    (isKina || succeeded(runPasses(*module, addImportPasses))) &&
+                    succeeded(runPasses(*module, addAutodiffPasses));
+  if (isAccepted && succeeded(verify(*module)))
+    return;
+  llvm::handleAllErrors(diagnostics.takeError(/*isInternal=*/isAccepted),
+                        [](const Diagnosed &error) {
+                          require(!error.isInternal, "an internal error\n" + error.text);
+                        });
+}
+
+void fuzzLanguage(StringRef input) { lower(input, /*isKina=*/true); }
+
+void fuzzMlir(StringRef input) { lower(input, /*isKina=*/false); }
+
+void fuzzUpgrade(StringRef input) {
+  if (std::optional<std::string> upgraded = upgradeText(input))
+    require(StringRef(*upgraded).count('\n') == input.count('\n'), "the upgrade moved lines");
+  fuzzMlir(input);
+}
+
+} // namespace kina::fuzz
