@@ -89,7 +89,7 @@ def _read_source(source: StrPath | bytes) -> tuple[str, bytes]:
     if isinstance(source, bytes):
         return "-", source
     if isinstance(source, str) and not _is_path(source):
-        return "-", source.encode()
+        return "-", source.encode(errors="surrogateescape")
     path = os.fspath(source)
     if not os.path.exists(path):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)

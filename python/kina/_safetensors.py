@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kina import _command
 from kina._elements import BY_DTYPE, ELEMENTS
-from kina._errors import Error
+from kina._errors import CompileError, Error
 
 _DTYPES = {element.safetensors_name: element.dtype for element in ELEMENTS}
 _ALIGNMENT = 64
@@ -25,15 +26,29 @@ def load(path: Path) -> dict[str, NDArray[Any]]:
             if start > len(contents):
                 raise ValueError("the header does not fit")
             data = np.frombuffer(contents, np.uint8)[start:]
+            entries = json.loads(contents[8:start])
+            entries.pop("__metadata__", None)
+            parts = {name: data[slice(*entry["data_offsets"])] for name, entry in entries.items()}
+            if sum(map(len, parts.values())) != len(data):
+                raise ValueError("the tensors do not fill the file")
             return {
-                name: data[slice(*entry["data_offsets"])]
-                .view(_DTYPES[entry["dtype"]])
-                .reshape(entry["shape"])
-                for name, entry in json.loads(contents[8:start]).items()
-                if name != "__metadata__" and entry["dtype"] in _DTYPES
+                name: parts[name].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+                for name, entry in entries.items()
+                if entry["dtype"] in _DTYPES
             }
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Error(f"'{path}' is not a safetensors file, or is cut short") from error
+            cause = str(error)
+    raise Error(_explain(path) or f"cannot read '{path}': {cause}")
+
+
+def _explain(path: Path) -> str | None:
+    """Why the command refuses a file, if it does: it knows the other formats by name."""
+    try:
+        _command.run(["compile", "-", "--emit=core", f"--parameters={path}"], b"0")
+    except CompileError as error:
+        if str(error).startswith("error: cannot read"):
+            return str(error).removeprefix("error: ")
+    return None
 
 
 def encode(arrays: Mapping[str, NDArray[Any]]) -> Iterator[bytes | memoryview]:

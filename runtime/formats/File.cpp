@@ -23,6 +23,8 @@ bool InputFile::open(const char *path, Message &error) {
   struct stat status;
   if (descriptor < 0 || fstat(descriptor, &status) != 0)
     return addSystemError(error);
+  if (S_ISDIR(status.st_mode))
+    return error.add("it is a directory; name a file in it");
   if (!S_ISREG(status.st_mode) || status.st_size == 0)
     return readToEnd(error);
   void *mapping = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);

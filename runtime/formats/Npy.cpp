@@ -1,5 +1,7 @@
 #include "formats/Npy.h"
 
+#include "formats/FileKind.h"
+
 #include <inttypes.h>
 
 namespace kina::rt {
@@ -18,37 +20,55 @@ static const char *npyName(kina_element_type element) {
   return kElements[element].npyName;
 }
 
-static bool parseElementType(Span descr, kina_element_type expected, StoredTensor &tensor) {
-  if (descr.size > 0 && strchr("<>|=", descr.data[0])) {
-    tensor.isBigEndian = descr.data[0] == '>';
-    descr = {descr.data + 1, descr.size - 1};
+static bool parseElementType(Span descr, kina_element_type expected, StoredTensor &tensor,
+                             Message &error) {
+  Span name = descr;
+  if (name.size > 0 && strchr("<>|=", name.data[0])) {
+    tensor.isBigEndian = name.data[0] == '>';
+    name = {name.data + 1, name.size - 1};
   }
-  if (descr == "f1") { // How ml_dtypes names this one type.
+  if (name == "f1") { // How ml_dtypes names this one type.
     tensor.element = KINA_F8E5M2;
+    return true;
+  }
+  if (name == "V1" && kElements[expected].bits == 4) {
+    tensor.element = expected;
+    tensor.isUnpacked = true;
     return true;
   }
   for (int i = 0; i < kElementTypeCount; ++i) {
     tensor.element = kina_element_type(i);
-    if (descr.size > 0 && descr == npyName(tensor.element) &&
+    if (name.size > 0 && name == npyName(tensor.element) &&
         (!isOpaque(tensor.element) || tensor.element == expected))
       return true;
   }
-  return false;
+  const char *contents = name == "O"    ? "pickled Python objects"
+                         : name == "V2" ? "opaque pairs of bytes, as for bf16"
+                         : name == "V1" ? "opaque bytes, as for 8-bit floats"
+                                        : "elements that Kina has no type for";
+  return error.add("it holds %s ('%.*s'); convert it to %s before saving it", contents,
+                   int(descr.size), descr.data, kElements[expected].name);
 }
 
-bool parseNpy(Span file, kina_element_type expected, StoredTensor &tensor, Message &error) {
-  if (file.size < kVersionEnd + sizeof(uint32_t) || memcmp(file.data, kMagic, kMagicBytes) != 0)
-    return error.add("not an npy file");
-  int version = uint8_t(file.data[kMagicBytes]);
-  if (version < 1 || version > 3)
-    return error.add("npy version %d is not supported", version);
-  size_t headerBytes = 0, lengthBytes = version == 1 ? 2 : 4;
-  memcpy(&headerBytes, file.data + kVersionEnd, lengthBytes);
-  size_t headerStart = kVersionEnd + lengthBytes;
-  if (headerBytes > file.size - headerStart)
-    return error.add("the npy header is cut short");
+static bool findHeader(Span file, Span &header, Message &error) {
+  if (FileKind kind = kindOfFile(file); kind != FileKind::Npy)
+    return refuseKind(kind, "an npy file", "write the one array with numpy.save", error);
+  if (file.size >= kVersionEnd + sizeof(uint32_t)) {
+    int version = uint8_t(file.data[kMagicBytes]);
+    if (version < 1 || version > 3)
+      return error.add("npy version %d is not supported", version);
+    size_t lengthBytes = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t);
+    header = {file.data + kVersionEnd + lengthBytes, 0};
+    memcpy(&header.size, file.data + kVersionEnd, lengthBytes);
+    if (header.size <= file.size - kVersionEnd - lengthBytes)
+      return true;
+  }
+  return error.add("the file is cut short within its header");
+}
 
-  Scanner header({file.data + headerStart, headerBytes});
+static bool parseHeader(Span text, kina_element_type expected, StoredTensor &tensor,
+                        Message &error) {
+  Scanner header(text);
   Span descr;
   bool hasShape = false;
   bool isWellFormed = header.takeDictionary([&](Span key) {
@@ -63,18 +83,26 @@ bool parseNpy(Span file, kina_element_type expected, StoredTensor &tensor, Messa
            header.takeNaturals("(", ")", tensor.sizes, StoredTensor::kMaxRank, tensor.rank);
   });
   if (!isWellFormed || !descr.data || !hasShape)
-    return error.add("the npy header does not describe a plain array");
-  if (!parseElementType(descr, expected, tensor))
-    return error.add("npy element type '%.*s' cannot be read as %s", int(descr.size), descr.data,
-                     kElements[expected].name);
+    return error.add("the npy header does not describe a plain array of numbers");
+  return parseElementType(descr, expected, tensor, error);
+}
 
-  tensor.data = file.data + headerStart + headerBytes;
-  int64_t needed = tensor.view().bytes(), present = file.data + file.size - tensor.data;
-  if (needed >= 0 && needed <= present)
+bool parseNpy(Span file, kina_element_type expected, StoredTensor &tensor, Message &error) {
+  Span header;
+  if (!findHeader(file, header, error) || !parseHeader(header, expected, tensor, error))
+    return false;
+  tensor.data = header.data + header.size;
+  int64_t needed =
+              byteSize(tensor.isUnpacked ? KINA_I8 : tensor.element, tensor.sizes, tensor.rank),
+          present = file.data + file.size - tensor.data;
+  if (needed == present)
     return true;
-  error.add("the file is cut short: %" PRId64 " bytes are too few for ", present);
+  // NumPy ignores extra bytes, but they mean that the elements have moved, or are not all.
+  bool isShort = needed < 0 || needed > present;
+  error.add("%s%" PRId64 " bytes are too %s for ", isShort ? "the file is cut short: " : "",
+            present, isShort ? "few" : "many");
   addType(error, tensor.view());
-  return false;
+  return !isShort && error.add("; the file holds more than one array, or was copied as text");
 }
 
 bool writeNpy(FILE *stream, const TensorView &tensor, Message &error) {

@@ -1,9 +1,21 @@
 #include "formats/Safetensors.h"
 
+#include "formats/FileKind.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
 namespace kina::rt {
+namespace {
+
+/// What the header says of one tensor, apart from its shape.
+struct Description {
+  Span dtype;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+} // namespace
 
 static char *appendUtf8(char *out, uint32_t code) {
   int trailing = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -65,19 +77,71 @@ bool Safetensors::append(Span escapedName, const Scanner &description) {
   return true;
 }
 
+static bool parseDescription(Scanner fields, Description &description, StoredTensor &tensor) {
+  int64_t offsets[2] = {}, offsetCount = 0;
+  tensor.rank = -1;
+  bool isWellFormed = fields.takeDictionary([&](Span key) {
+    if (key == "dtype")
+      return fields.takeString(description.dtype);
+    if (key == "shape")
+      return fields.takeNaturals("[", "]", tensor.sizes, StoredTensor::kMaxRank, tensor.rank);
+    if (key == "data_offsets")
+      return fields.takeNaturals("[", "]", offsets, 2, offsetCount);
+    return fields.skipValue();
+  });
+  description.begin = offsets[0];
+  description.end = offsets[1];
+  return isWellFormed && description.dtype.data && tensor.rank >= 0 && offsetCount == 2 &&
+         description.begin <= description.end;
+}
+
+bool Safetensors::checkOffsets(Message &error) const {
+  size_t unclaimed = data.size;
+  StoredTensor tensor;
+  for (const Entry *entry = entries; entry != entries + count; ++entry) {
+    Description description;
+    if (!parseDescription(entry->description, description, tensor))
+      return error.add("the description of '%s' is malformed", entry->name);
+    if (uint64_t(description.end) > data.size)
+      return error.add("the file is cut short within '%s'", entry->name);
+    if (__builtin_sub_overflow(unclaimed, description.end - description.begin, &unclaimed))
+      return error.add("its tensors overlap");
+  }
+  return unclaimed == 0 ||
+         error.add("%zu bytes belong to no tensor; the file is damaged, or was copied as text",
+                   unclaimed);
+}
+
+/// An entry begins with its name.
+static int compareNames(const void *left, const void *right) {
+  return strcmp(*static_cast<const char *const *>(left), *static_cast<const char *const *>(right));
+}
+
 bool Safetensors::parse(Span file, Message &error) {
-  uint64_t headerBytes = UINT64_MAX;
-  if (file.size >= sizeof(headerBytes))
-    memcpy(&headerBytes, file.data, sizeof(headerBytes));
-  if (headerBytes > file.size || headerBytes + sizeof(headerBytes) > file.size)
-    return error.add("not a safetensors file, or one that is cut short");
+  if (FileKind kind = kindOfFile(file); kind != FileKind::Safetensors)
+    return refuseKind(kind, "a safetensors file",
+                      "load the weights in Python, and write them with safetensors' save_file",
+                      error);
+  uint64_t headerBytes = 0;
+  memcpy(&headerBytes, file.data, sizeof(headerBytes));
+  if (headerBytes > file.size - sizeof(headerBytes))
+    return error.add("the file is cut short within its header");
   const char *headerStart = file.data + sizeof(headerBytes);
   data = {headerStart + headerBytes, file.size - sizeof(headerBytes) - headerBytes};
   Scanner header({headerStart, headerBytes});
   bool isWellFormed = header.takeDictionary([&](Span name) {
     return (name == "__metadata__" || append(name, header)) && header.skipValue();
   });
-  return isWellFormed || error.add("the safetensors header is malformed");
+  if (!isWellFormed)
+    return error.add("the safetensors header is malformed");
+  if (!checkOffsets(error))
+    return false;
+  if (count > 0)
+    qsort(entries, count, sizeof(Entry), compareNames);
+  for (size_t i = 1; i < count; ++i)
+    if (strcmp(name(i - 1), name(i)) == 0)
+      return error.add("two tensors are named '%s'", name(i));
+  return true;
 }
 
 static bool findElementType(Span dtype, kina_element_type &element) {
@@ -89,40 +153,24 @@ static bool findElementType(Span dtype, kina_element_type &element) {
   return false;
 }
 
-size_t Safetensors::positionOf(const char *name) const {
-  size_t position = 0;
-  while (position < count && strcmp(entries[position].name, name) != 0)
-    ++position;
-  return position;
+const Safetensors::Entry *Safetensors::lookUp(const char *name) const {
+  if (count == 0)
+    return nullptr;
+  return static_cast<const Entry *>(
+      bsearch(static_cast<const void *>(&name), entries, count, sizeof(Entry), compareNames));
 }
 
 bool Safetensors::find(const char *name, StoredTensor &tensor, Message &error) const {
-  size_t position = positionOf(name);
-  if (position == count)
+  const Entry *entry = lookUp(name);
+  Description description;
+  if (!entry || !parseDescription(entry->description, description, tensor))
     return error.add("there is no tensor named '%s'", name);
-
-  Scanner fields = entries[position].description;
-  Span dtype;
-  int64_t offsets[2], offsetCount = 0;
-  tensor.rank = -1;
-  bool isWellFormed = fields.takeDictionary([&](Span key) {
-    if (key == "dtype")
-      return fields.takeString(dtype);
-    if (key == "shape")
-      return fields.takeNaturals("[", "]", tensor.sizes, StoredTensor::kMaxRank, tensor.rank);
-    if (key == "data_offsets")
-      return fields.takeNaturals("[", "]", offsets, 2, offsetCount);
-    return fields.skipValue();
-  });
-  if (!isWellFormed || !dtype.data || tensor.rank < 0 || offsetCount != 2)
-    return error.add("the description of '%s' is malformed", name);
-  if (!findElementType(dtype, tensor.element))
-    return error.add("'%s' has the unsupported type %.*s", name, int(dtype.size), dtype.data);
-  if (offsets[1] < offsets[0] || offsets[1] - offsets[0] != tensor.view().bytes())
+  if (!findElementType(description.dtype, tensor.element))
+    return error.add("'%s' has the unsupported type %.*s", name, int(description.dtype.size),
+                     description.dtype.data);
+  if (description.end - description.begin != tensor.view().bytes())
     return error.add("the offsets of '%s' disagree with its shape", name);
-  if (uint64_t(offsets[1]) > data.size)
-    return error.add("the file is cut short within '%s'", name);
-  tensor.data = data.data + offsets[0];
+  tensor.data = data.data + description.begin;
   return true;
 }
 

@@ -12,10 +12,11 @@ public:
   Safetensors(const Safetensors &) = delete;
   ~Safetensors();
 
+  /// Fails unless the tensors' bytes add up to the file's, so reading them all takes no more.
   bool parse(Span file, Message &error);
   size_t size() const { return count; }
   const char *name(size_t position) const { return entries[position].name; }
-  bool contains(const char *name) const { return positionOf(name) != count; }
+  bool contains(const char *name) const { return lookUp(name); }
   /// Only the tensors that are asked for need have a type that Kina knows.
   bool find(const char *name, StoredTensor &tensor, Message &error) const;
 
@@ -26,11 +27,12 @@ private:
     Scanner description;
   };
 
-  /// `count` if there is no such tensor.
-  size_t positionOf(const char *name) const;
+  const Entry *lookUp(const char *name) const;
   bool append(Span escapedName, const Scanner &description);
+  bool checkOffsets(Message &error) const;
 
   Span data;
+  /// Sorted by name.
   Entry *entries = nullptr;
   size_t count = 0;
   size_t capacity = 0;

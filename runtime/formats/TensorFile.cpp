@@ -14,9 +14,8 @@ bool TensorFile::find(const char *name, const TensorView &wanted, StoredTensor &
                       Message &error) const {
   if (isNpy)
     return parseNpy(file.contents(), wanted.element, tensor, error) &&
-           checkType(tensor.view(), wanted, error);
-  return index.find(name, tensor, error) &&
-         (checkType(tensor.view(), wanted, error) || error.add(" for '%s'", name));
+           checkType(tensor.view(), wanted, nullptr, error);
+  return index.find(name, tensor, error) && checkType(tensor.view(), wanted, name, error);
 }
 
 bool readTensor(const InputFile &file, const StoredTensor &tensor, char *destination,

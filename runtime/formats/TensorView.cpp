@@ -12,26 +12,26 @@ static size_t numberBytes(kina_element_type element) {
 
 bool StoredTensor::hasNativeLayout() const {
   // A file may spell true as any non-zero byte.
-  return element != KINA_I1 && !(isColumnMajor && rank > 1) &&
+  return element != KINA_I1 && !isUnpacked && !(isColumnMajor && rank > 1) &&
          !(isBigEndian && numberBytes(element) > 1);
 }
 
 bool StoredTensor::isAligned() const { return uintptr_t(data) % numberBytes(element) == 0; }
 
-static void copyFromColumnMajor(const StoredTensor &tensor, char *destination) {
-  int64_t elementBytes = kElements[tensor.element].bits / 8;
+/// Calls `visit(position, storedPosition)` for each element, in row-major order.
+template <typename Visit>
+static void forEachElement(const StoredTensor &tensor, Visit visit) {
   int64_t strides[StoredTensor::kMaxRank], index[StoredTensor::kMaxRank] = {};
   for (int64_t dim = 0; dim < tensor.rank; ++dim)
-    strides[dim] = dim == 0 ? elementBytes : strides[dim - 1] * tensor.sizes[dim - 1];
-  int64_t offset = 0;
-  for (char *end = destination + tensor.view().bytes(); destination != end;
-       destination += elementBytes) {
-    memcpy(destination, tensor.data + offset, elementBytes);
+    strides[dim] = dim == 0 ? 1 : strides[dim - 1] * tensor.sizes[dim - 1];
+  int64_t count = elementCount(tensor.sizes, tensor.rank), columnMajor = 0;
+  for (int64_t position = 0; position < count; ++position) {
+    visit(position, tensor.isColumnMajor ? columnMajor : position);
     for (int64_t dim = tensor.rank - 1; dim >= 0; --dim) {
-      offset += strides[dim];
+      columnMajor += strides[dim];
       if (++index[dim] < tensor.sizes[dim])
         break;
-      offset -= strides[dim] * tensor.sizes[dim];
+      columnMajor -= strides[dim] * tensor.sizes[dim];
       index[dim] = 0;
     }
   }
@@ -49,8 +49,15 @@ void StoredTensor::copyTo(char *destination) const {
   size_t bytes = view().bytes();
   if (bytes == 0)
     return;
-  if (isColumnMajor)
-    copyFromColumnMajor(*this, destination);
+  if (isUnpacked)
+    forEachElement(*this, [&](int64_t to, int64_t from) {
+      int nibble = data[from] & 0xf;
+      destination[to / 2] = char(to % 2 == 0 ? nibble : destination[to / 2] | nibble << 4);
+    });
+  else if (int64_t width = kElements[element].bits / 8; isColumnMajor)
+    forEachElement(*this, [&](int64_t to, int64_t from) {
+      memcpy(destination + to * width, data + from * width, width);
+    });
   else
     memcpy(destination, data, bytes);
   if (isBigEndian)
@@ -67,7 +74,13 @@ void addType(Message &message, const TensorView &tensor) {
   message.add("%s", kElements[tensor.element].name);
 }
 
-bool checkType(const TensorView &found, const TensorView &wanted, Message &error) {
+void addConversion(Message &message, kina_element_type found, kina_element_type wanted) {
+  if (!areInterchangeable(found, wanted))
+    message.add("; convert it to %s before saving it", kElements[wanted].name);
+}
+
+bool checkType(const TensorView &found, const TensorView &wanted, const char *name,
+               Message &error) {
   bool agrees = areInterchangeable(found.element, wanted.element) && found.rank == wanted.rank;
   for (int64_t dim = 0; agrees && dim < found.rank; ++dim)
     agrees = found.sizes[dim] == wanted.sizes[dim];
@@ -77,6 +90,9 @@ bool checkType(const TensorView &found, const TensorView &wanted, Message &error
   addType(error, wanted);
   error.add(", but found ");
   addType(error, found);
+  if (name)
+    error.add(" for '%s'", name);
+  addConversion(error, found.element, wanted.element);
   return false;
 }
 

@@ -27,6 +27,8 @@ struct StoredTensor {
   const char *data = nullptr;
   bool isColumnMajor = false;
   bool isBigEndian = false;
+  /// Each 4-bit element has a byte to itself.
+  bool isUnpacked = false;
 
   TensorView view() const { return {element, rank, sizes, data}; }
   /// Whether the bytes are in the layout of the library interface, apart from their alignment.
@@ -39,7 +41,10 @@ struct StoredTensor {
 /// Adds `2x3xf32` to the message.
 void addType(Message &message, const TensorView &tensor);
 
-/// Checks that a file's tensor can stand for one of the `wanted` type.
-bool checkType(const TensorView &found, const TensorView &wanted, Message &error);
+/// Adds what to do about a file whose elements are not of the `wanted` type, if they are not.
+void addConversion(Message &message, kina_element_type found, kina_element_type wanted);
+
+/// Checks that a file's tensor can stand for one of the `wanted` type. `name` may be null.
+bool checkType(const TensorView &found, const TensorView &wanted, const char *name, Message &error);
 
 } // namespace kina::rt

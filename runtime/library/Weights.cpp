@@ -135,10 +135,8 @@ kina_status findWeight(kina_context *context, const kina_entry &entry, int32_t p
                             ? stored.sizes[dim]
                             : parameter.sizes[dim];
   TensorView wanted{kina_element_type(parameter.element_type), parameter.rank, tensor.sizes};
-  if (!checkType(stored.view(), wanted, cause)) {
-    cause.add(" for '%s'", name);
+  if (!checkType(stored.view(), wanted, name, cause))
     return weights->fail(KINA_INVALID_ARGUMENT, cause);
-  }
   // What only calls read is streamed again and again, which is faster from aligned, huge pages.
   bool onlyCallsRead = parameter.flags & KINA_PARAMETER_READ_BY_CALLS &&
                        !(parameter.flags & KINA_PARAMETER_READ_BY_BINDING);

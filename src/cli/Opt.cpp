@@ -2,8 +2,8 @@
 #include "cli/Commands.h"
 #include "driver/Upgrade.h"
 #include "support/OutputFiles.h"
+#include "support/Source.h"
 
-#include "mlir/Support/FileUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/CommandLine.h"
@@ -23,17 +23,23 @@ namespace kina::cli {
 
 static llvm::Error alreadyPrinted() { return llvm::make_error<Diagnosed>(""); }
 
+/// As for mlir-opt, an empty input is an empty module.
+static llvm::Expected<SourceBuffer> readInput(StringRef path, const MlirOptMainConfig &config) {
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return llvm::MemoryBuffer::getMemBuffer("");
+  auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
+  if (file && (*file)->getBufferSize() == 0)
+    return std::move(*file);
+  return decodeSource(path, std::move(file));
+}
+
 /// As upstream does it, but old spellings are upgraded first.
 static llvm::Error runOnFile(StringRef inputPath, const std::string &outputPath,
                              DialectRegistry &registry) {
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
-  std::string problem;
-  std::unique_ptr<llvm::MemoryBuffer> input =
-      config.shouldShowDialects() || config.shouldListPasses()
-          ? llvm::MemoryBuffer::getMemBuffer("")
-          : openInputFile(inputPath, &problem);
-  if (!input)
-    return llvm::createStringError(problem);
+  SourceBuffer input;
+  if (llvm::Error error = readInput(inputPath, config).moveInto(input))
+    return error;
   input = upgradeMlir(std::move(input));
   if (!input)
     return alreadyPrinted();

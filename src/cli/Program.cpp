@@ -2,6 +2,7 @@
 
 #include "cli/Progress.h"
 #include "driver/Entries.h"
+#include "support/Source.h"
 
 #include <chrono>
 #include <malloc.h>
@@ -12,11 +13,9 @@ using llvm::createStringError;
 
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readSource(const std::string &path) {
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
-  if (!file)
-    return createStringError("cannot read '" + path + "': " + file.getError().message());
-  if ((*file)->getBuffer().starts_with("!<arch>\n"))
-    return createStringError("'" + path + "' is a static library; Kina can load only a .so");
-  return std::move(*file);
+  if (file && isLibrary(**file))
+    return std::move(*file);
+  return decodeSource(path, std::move(file));
 }
 
 bool isLibrary(llvm::MemoryBufferRef file) { return file.getBuffer().starts_with("\177ELF"); }

@@ -3,6 +3,7 @@
 #include "cli/Process.h"
 #include "cli/Progress.h"
 #include "cli/Ranks.h"
+#include "formats/TensorView.h"
 #include "support/OutputFiles.h"
 #include "support/TensorFiles.h"
 #include "support/TensorText.h"
@@ -39,13 +40,21 @@ static Expected<Tensor> parseValue(StringRef text, const Parameter &parameter) {
     return type.takeError();
   if (!contents.consume_front("@"))
     return parseElements(*type, contents);
-  if (!contents.ends_with(".npy"))
-    return readRaw(contents.str(), *type, residenceOf(parameter));
-  Expected<Tensor> tensor = readNpy(contents.str(), type->element, residenceOf(parameter));
-  if (tensor && !conformsTo(tensor->type(), *type))
-    return llvm::createStringError("'" + contents + "' holds " + spelling(tensor->type()) +
-                                   ", not " + spelling(*type));
-  return tensor;
+  return readNpyOrRaw(contents.str(), *type, residenceOf(parameter));
+}
+
+/// The file that has the last word on a value's type, if any.
+static StringRef typedFileOf(StringRef value) { return value.consume_front("@") ? value : ""; }
+
+/// Says that `subject` is not of the type of its value, which may have come from `file`.
+static Error wrongType(const Program &program, const Twine &subject, const TensorSpec &declared,
+                       const TensorSpec &given, StringRef file) {
+  rt::Message remedy;
+  if (!file.empty())
+    rt::addConversion(remedy, given.element, declared.element);
+  std::string source = file.empty() ? "the value given is " : "'" + file.str() + "' holds ";
+  return program.error(subject + " is " + spelling(declared) + ", but " + source + spelling(given) +
+                       remedy.text());
 }
 
 static std::string nameArgument(const Program &program, size_t position) {
@@ -55,14 +64,13 @@ static std::string nameArgument(const Program &program, size_t position) {
 }
 
 /// Checks a value against its argument, and gives it the signedness that the signature has.
-static Error bind(const Program &program, size_t position, Expected<Tensor> value,
-                  Tensor &argument) {
+static Error bindArgument(const Program &program, size_t position, Expected<Tensor> value,
+                          StringRef file, Tensor &argument) {
   const TensorSpec &declared = program.signature.arguments[position].type;
   if (!value)
     return program.error(nameArgument(program, position) + ": " + toString(value.takeError()));
   if (!conformsTo(value->type(), declared))
-    return program.error(nameArgument(program, position) + " is " + spelling(declared) +
-                         ", but the value given is " + spelling(value->type()));
+    return wrongType(program, nameArgument(program, position), declared, value->type(), file);
   argument = value->viewAs({declared.element, value->type().sizes});
   return Error::success();
 }
@@ -90,7 +98,8 @@ static Expected<SmallVector<size_t>> bindParameters(const Program &program, cons
   if (!values)
     return values.takeError();
   for (auto [position, value] : llvm::zip_equal(supplied, *values))
-    if (Error error = bind(program, position, value, arguments[position]))
+    if (Error error =
+            bindArgument(program, position, value, flags.parametersPath, arguments[position]))
       return error;
   return others;
 }
@@ -121,11 +130,11 @@ static Expected<std::vector<Tensor>> readArguments(const Program &program, const
     if (i >= given && llvm::is_contained(type.sizes, KINA_DYNAMIC))
       return program.error(nameArgument(program, position) + " is " + spelling(type) +
                            ", so it needs an --input to give its sizes");
-    if (Error error =
-            bind(program, position,
-                 i < given ? parseValue(flags.inputs[i], program.signature.arguments[position])
-                           : randomTensor(type, position),
-                 arguments[position]))
+    if (Error error = bindArgument(
+            program, position,
+            i < given ? parseValue(flags.inputs[i], program.signature.arguments[position])
+                      : randomTensor(type, position),
+            i < given ? typedFileOf(flags.inputs[i]) : "", arguments[position]))
       return error;
   }
   if (given < open->size())
@@ -162,10 +171,15 @@ Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &fla
   for (auto [position, text] : llvm::enumerate(flags.expectedOutputs)) {
     if (!isFirstRank())
       break;
-    Expected<Tensor> value = parseValue(text, program.signature.results[position]);
+    const Parameter &result = program.signature.results[position];
+    Expected<Tensor> value = parseValue(text, result);
     if (!value)
       return program.error("expected output " + Twine(position) + ": " +
                            toString(value.takeError()));
+    if (StringRef file = typedFileOf(text);
+        !file.empty() && !conformsTo(value->type(), result.type))
+      return wrongType(program, "result " + Twine(position) + " of @" + program.signature.name,
+                       result.type, value->type(), file);
     handler.expected.push_back(*value);
   }
   if (flags.verify && program.library) {

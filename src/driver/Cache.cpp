@@ -1,6 +1,7 @@
 #include "driver/Cache.h"
 
 #include "support/OutputFiles.h"
+#include "support/Source.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
@@ -156,7 +157,7 @@ std::optional<CompiledProgram> CacheSlot::read() const {
     // A pipe can be read only once, and that is for the compiler.
     if (!fs::is_regular_file(*importPath))
       return std::nullopt;
-    auto imported = llvm::MemoryBuffer::getFile(*importPath);
+    auto imported = llvm::expectedToOptional(readSourceFile(*importPath));
     if (!imported || takeField(record) != hashOfImport(**imported))
       return std::nullopt;
   }

@@ -13,8 +13,8 @@
 #include "lang/Compile.h"
 #include "optimize/Optimize.h"
 #include "plan/Plan.h"
+#include "support/Source.h"
 
-#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -58,23 +58,8 @@ Compilation::Compilation(llvm::MemoryBufferRef source, CompileOptions options,
   context.loadDialect<KinaDialect>();
 }
 
-/// The file's name decides if it can; otherwise, how its text begins.
-static bool isKinaSource(llvm::MemoryBufferRef source) {
-  StringRef name = source.getBufferIdentifier(), text = source.getBuffer().ltrim();
-  if (name.ends_with(".kina") || name.ends_with(".mlir") || isBytecode(source))
-    return name.ends_with(".kina");
-  while (text.starts_with("//"))
-    text = text.split('\n').second.ltrim();
-  StringRef word = text.take_while(llvm::isAlnum);
-  return !text.empty() && !StringRef("#!\"%").contains(text.front()) && !text.starts_with("{-#") &&
-         word != "module" && word != "func" && word != "builtin";
-}
-
 llvm::Error Compilation::lowerToCore(Purpose purpose) {
   llvm::MemoryBufferRef source = sourceFiles().front();
-  if (source.getBuffer().contains('\0') && !isBytecode(source))
-    return llvm::make_error<Diagnosed>(source.getBufferIdentifier().str() +
-                                       ": error: this is neither text nor MLIR bytecode\n");
   bool isKina = isKinaSource(source);
   bool isOnlyChecked = isKina && purpose == Purpose::Check;
   bool isLibrary = false;
@@ -202,17 +187,11 @@ OwningOpRef<ModuleOp> Compilation::parseMlir(llvm::MemoryBufferRef text) {
   return parseModule(oneFile, context);
 }
 
-/// Answers a Kina program's `import "model.mlir"`.
+/// Answers a Kina program's `import "model.mlir"`. The front end has added the file to `sources`.
 OwningOpRef<ModuleOp> Compilation::importModule(StringRef path) {
-  auto file = llvm::MemoryBuffer::getFile(path);
-  if (!file) {
-    emitError(UnknownLoc::get(&context))
-        << "cannot read '" << path << "': " << file.getError().message();
-    return nullptr;
-  }
-  llvm::MemoryBufferRef text = **file;
-  sources.AddNewSourceBuffer(std::move(*file), SMLoc());
-  OwningOpRef<ModuleOp> imported = parseMlir(text);
+  SmallVector<llvm::MemoryBufferRef> files = sourceFiles();
+  OwningOpRef<ModuleOp> imported = parseMlir(*llvm::find_if(
+      files, [&](llvm::MemoryBufferRef file) { return file.getBufferIdentifier() == path; }));
   if (!imported || failed(runPasses(*imported, addImportPasses)))
     return nullptr;
   return imported;

@@ -5,6 +5,7 @@
 #include "lang/Builtins.h"
 #include "lang/Lexer.h"
 #include "support/Limits.h"
+#include "support/Source.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -135,12 +136,13 @@ Ref Elaborator::import(const Node &node) {
   if (openCount > limits::kDeepestNesting)
     return error(node.span, "imports are nested too deeply: over " +
                                 Twine(limits::kDeepestNesting) + " levels");
-  auto buffer = llvm::MemoryBuffer::getFile(path);
-  if (!buffer)
-    return error(node[0].span, "cannot read " + quoted(path) + ": " +
-                                   StringRef(buffer.getError().message()).lower());
-  if (path.ends_with(".kina"))
-    return evaluateFile(reporter.sources.AddNewSourceBuffer(std::move(*buffer), SMLoc()));
+  llvm::Expected<SourceBuffer> source = readSourceFile(path);
+  if (!source)
+    return error(node[0].span, toString(source.takeError()));
+  bool isKina = isKinaSource(**source);
+  unsigned buffer = reporter.sources.AddNewSourceBuffer(std::move(*source), SMLoc());
+  if (isKina)
+    return evaluateFile(buffer);
   OwningOpRef<ModuleOp> imported = importMlir(path);
   Ref functions = imported ? recordOfFunctions(*this, *imported) : nullptr;
   files[real] = functions;

@@ -1,6 +1,7 @@
 #include "lang/Lexer.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/JSON.h"
 
 namespace kina::lang {
 namespace {
@@ -16,9 +17,7 @@ bool isNameCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }
 
 class Lexer {
 public:
-  Lexer(Span source, Reporter &reporter) : rest(source), reporter(reporter) {
-    rest.consume_front("\xEF\xBB\xBF");
-  }
+  Lexer(Span source, Reporter &reporter) : rest(source), reporter(reporter) {}
 
   std::vector<Token> run() {
     // The end is reported just after the last token rather than on a blank line.
@@ -97,7 +96,9 @@ private:
       if (length >= rest.size() || at(length) == '\n')
         return invalid(length, "this string has no closing quote");
       if (at(length) == '"')
-        return take(Token::String, length + 1);
+        return llvm::json::isUTF8(rest.take_front(length))
+                   ? take(Token::String, length + 1)
+                   : invalid(length + 1, "this string is not UTF-8; save the file as UTF-8");
       if (at(length) != '\\')
         continue;
       if (!kEscapes.contains(at(++length)))

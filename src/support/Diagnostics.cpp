@@ -1,5 +1,7 @@
 #include "support/Diagnostics.h"
 
+#include "llvm/Support/JSON.h"
+
 namespace kina {
 
 char Diagnosed::ID = 0;
@@ -32,9 +34,10 @@ DiagnosticCollector::DiagnosticCollector(MLIRContext &context, const llvm::Sourc
   context.printOpOnDiagnostic(false);
 }
 
-/// Keeps a line's tabs, so that the caret lines up, and hides its other control characters.
+/// Keeps a line's tabs, so that the caret lines up, and hides its other control characters
+/// and whatever is not UTF-8.
 static std::string printable(StringRef text) {
-  std::string result = text.str();
+  std::string result = llvm::json::isUTF8(text) ? text.str() : llvm::json::fixUTF8(text);
   for (char &character : result)
     if (uint8_t(character) < ' ' && character != '\t')
       character = '?';
@@ -58,7 +61,7 @@ std::string DiagnosticCollector::quoteLine(FileLineColRange place) const {
     quote += printable(line.substr(first, kLongestQuote));
     if (line.size() > first + kLongestQuote)
       quote += "...";
-    for (char character : line.slice(first, column))
+    for (char character : printable(line.slice(first, column)))
       if ((character & 0xc0) != 0x80) // Only a UTF-8 sequence's first byte takes a column.
         marker += character == '\t' ? '\t' : ' ';
     marker += '^';

@@ -1,5 +1,6 @@
 #include "support/TensorFiles.h"
 
+#include "formats/FileKind.h"
 #include "formats/Npy.h"
 #include "formats/TensorFile.h"
 #include "support/RuntimeView.h"
@@ -47,35 +48,66 @@ private:
 
 } // namespace
 
-llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected,
-                               Residence residence) {
+/// Reads the one tensor that `parse` finds in a file.
+static llvm::Expected<Tensor>
+readOne(const std::string &path, Residence residence,
+        function_ref<bool(rt::Span, rt::StoredTensor &, rt::Message &)> parse) {
   rt::InputFile file;
   rt::StoredTensor stored;
   rt::Message cause;
   Extractor extractor(file, residence);
-  if (!file.open(path.c_str(), cause) || !rt::parseNpy(file.contents(), expected, stored, cause) ||
+  if (!file.open(path.c_str(), cause) || !parse(file.contents(), stored, cause) ||
       !extractor.add(stored, cause))
     return cannot("read", path, cause);
   return extractor.tensors.front();
 }
 
-llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type,
+llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected,
                                Residence residence) {
-  rt::InputFile file;
-  rt::Message cause;
-  if (!file.open(path.c_str(), cause))
-    return cannot("read", path, cause);
-  int64_t bytes = *byteSizeOf(type);
-  if (int64_t(file.contents().size) != bytes)
-    return llvm::createStringError("'" + path + "' has " + Twine(file.contents().size) +
-                                   " bytes, but " + spelling(type) + " takes " + Twine(bytes));
-  // Read as one row, since raw files have no limit on their rank.
-  rt::StoredTensor stored{type.element, 1, {}, file.contents().data};
-  stored.sizes[0] = rt::elementCount(type.sizes.data(), int64_t(type.sizes.size()));
-  Extractor extractor(file, residence);
-  if (!extractor.add(stored, cause))
-    return cannot("read", path, cause);
-  return extractor.tensors.front().viewAs(type);
+  return readOne(path, residence, [&](rt::Span file, rt::StoredTensor &stored, rt::Message &cause) {
+    if (rt::parseNpy(file, expected, stored, cause))
+      return true;
+    return rt::kindOfFile(file) == rt::FileKind::Unknown &&
+           cause.add(", or give raw bytes their type, as in 2x3xf32=@FILE");
+  });
+}
+
+/// Gives the elements as one row, since raw files have no limit on their rank.
+static bool parseRaw(rt::Span file, const TensorSpec &type, rt::StoredTensor &stored,
+                     rt::Message &cause) {
+  size_t bytes = *byteSizeOf(type);
+  rt::FileKind kind = rt::kindOfFile(file);
+  // Raw bytes may begin like anything, but not by chance like a pointer.
+  if (file.size == bytes && kind != rt::FileKind::LfsPointer) {
+    stored = {type.element, 1, {}, file.data};
+    stored.sizes[0] = rt::elementCount(type.sizes.data(), int64_t(type.sizes.size()));
+    return true;
+  }
+  if (file.size != bytes)
+    cause.add("it has %zu bytes, but %s takes %zu", file.size, spelling(type).c_str(), bytes);
+  if (file.size == 2 * bytes && (type.element == KINA_F32 || type.element == KINA_I32)) {
+    cause.add(", so it may hold %s", type.element == KINA_F32 ? "f64" : "i64");
+    rt::addConversion(cause, KINA_F64, type.element);
+  } else if (kind != rt::FileKind::Unknown) {
+    cause.add("%s", file.size == bytes ? "" : ": ");
+    rt::refuseKind(kind, "raw elements", "write the one array with numpy.save", cause);
+  }
+  return false;
+}
+
+llvm::Expected<Tensor> readNpyOrRaw(const std::string &path, const TensorSpec &type,
+                                    Residence residence) {
+  bool isNpy = StringRef(path).ends_with(".npy");
+  llvm::Expected<Tensor> tensor =
+      readOne(path, residence, [&](rt::Span file, rt::StoredTensor &stored, rt::Message &cause) {
+        isNpy |= rt::kindOfFile(file) == rt::FileKind::Npy;
+        return isNpy ? rt::parseNpy(file, type.element, stored, cause) &&
+                           rt::checkType(stored.view(), viewOf(type), nullptr, cause)
+                     : parseRaw(file, type, stored, cause);
+      });
+  if (!tensor)
+    return tensor;
+  return tensor->viewAs(type);
 }
 
 llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path) {

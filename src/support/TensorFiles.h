@@ -14,8 +14,9 @@ enum class Residence : uint8_t { Copied, Mapped };
 /// `expected` names the element type where the file has only opaque bytes, as for bf16.
 llvm::Expected<Tensor> readNpy(const std::string &path, kina_element_type expected,
                                Residence residence = Residence::Copied);
-llvm::Expected<Tensor> readRaw(const std::string &path, const TensorSpec &type,
-                               Residence residence = Residence::Copied);
+/// Reads a tensor of a known type: npy if the file's name or contents say so, else raw bytes.
+llvm::Expected<Tensor> readNpyOrRaw(const std::string &path, const TensorSpec &type,
+                                    Residence residence = Residence::Copied);
 
 llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path);
 llvm::Expected<std::vector<Tensor>> readSafetensors(const std::string &path,

@@ -199,7 +199,7 @@ def test_each_error_is_reported_once_and_causes_no_other(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "expected an expression"),
+        ("", "an empty file"),
         ("(" * 100_000, "nested too deeply"),
         ("-" * 100_000 + "1", "nested too deeply"),
         ("1" + " + 1" * 100_000, "too long"),

@@ -290,7 +290,7 @@ def test_parameters_come_from_a_mapping_or_a_file(tmp_path, linear_library):
         kina.load(linear_library, parameters={"v": w})
     for length in (0, 20, 1000):
         (tmp_path / "cut").write_bytes((tmp_path / "w.safetensors").read_bytes()[:length])
-        with pytest.raises(kina.Error, match="not a safetensors file, or is cut short"):
+        with pytest.raises(kina.Error, match="not a safetensors file|cut short"):
             kina.load(linear_library, parameters=tmp_path / "cut")
 
 

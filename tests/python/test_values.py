@@ -5,7 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
-from harness import DTYPES, PACKED, assert_close, kina, run_file, type_of
+from harness import DTYPES, PACKED, assert_close, kina, read_raw, run_file, type_of
 from tensor_files import write_safetensors
 
 
@@ -54,25 +54,40 @@ def test_npy_of_every_type_and_shape(tmp_path):
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_npy_versions_orders_and_endianness(tmp_path, version):
-    arrays = []
-    for spelling in ("i16", "f64", "complex<f32>"):
-        array = sample(spelling, (2, 3, 4))
-        swapped = array.astype(array.dtype.newbyteorder(">"))
-        for stored in (np.asfortranarray(array), swapped, np.asfortranarray(swapped)):
+    arrays, flags = [], ["--target=ref"]
+    for spelling in DTYPES:
+        array = sample(spelling, (3, 1, 5, 3))
+        swapped = array.byteswap().view(array.dtype.newbyteorder(">"))
+        for stored in (array, np.asfortranarray(array), swapped, np.asfortranarray(swapped)):
             with open(tmp_path / f"{len(arrays)}.npy", "wb") as file:
                 np.lib.format.write_array(file, stored, version)
+            flags += [f"--input=@{len(arrays)}.npy", f"--output=@{len(arrays)}.bin"]
             arrays.append(array)
-    for got, want in zip(through_npy(tmp_path, arrays), arrays, strict=True):
-        assert_close(got, want, rtol=0)
+    kina("run", identity(tmp_path, arrays), *flags, cwd=tmp_path)
+    for i, array in enumerate(arrays):
+        assert_close(read_raw(tmp_path / f"{i}.bin", type_of(array)), array, rtol=0)
+
+
+def test_npy_under_another_name_is_not_read_as_raw_bytes(tmp_path):
+    # With its header, this has the size of 64xf32.
+    with open(tmp_path / "x.bin", "wb") as file:
+        np.save(file, np.ones(64, np.float16))
+    program = identity(tmp_path, [np.ones(64, np.float32)])
+    done = kina("run", program, "--target=ref", "--input=64xf32=@x.bin", cwd=tmp_path, status=1)
+    assert "expected 64xf32, but found 64xf16" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: b"", "not an npy file"),
-        (lambda data: data[:40], "header is cut short"),
+        (lambda data: data[128:], "give raw bytes their type"),
+        (lambda data: data[:40], "cut short within its header"),
+        (lambda data: data + data, "more than one array"),
+        (lambda data: data.replace(b"\n", b"\r\n"), "copied as text"),
+        (lambda data: data.replace(b"5), }" + b" " * 15, b"5" + b"0" * 15 + b"), }"), "too few"),
+        (lambda data: data.replace(b"'<f4'", b" '|O'"), "pickled Python objects"),
         (lambda data: data[:-1], "59 bytes are too few for 3x5xf32"),
-        (lambda data: data.replace(b"<f4", b"<U1"), "type '<U1' cannot be read as f32"),
+        (lambda data: data.replace(b"<f4", b"<U1"), "Kina has no type for ('<U1')"),
         (lambda data: data.replace(b"(3,", b"(-3"), "does not describe a plain array"),
     ],
 )
@@ -100,16 +115,36 @@ def test_parameters_are_found_by_attribute_location_and_index(tmp_path, target):
 @pytest.mark.parametrize(
     ("stored", "cut", "message"),
     [
-        ({"0": sample("f64")}, 0, "is 3x5xf32, but the value given is 3x5xf64"),
         ({"other": sample("f32")}, 0, "has the name or the index of an argument"),
         ({"0": sample("f32")}, 1, "cut short within '0'"),
-        ({"0": sample("f32")}, 100, "not a safetensors file"),
+        ({"0": sample("f32")}, 100, "cut short within its header"),
     ],
 )
 def test_wrong_parameters(tmp_path, stored, cut, message):
     path = tmp_path / "p.safetensors"
     write_safetensors(path, stored)
     path.write_bytes(path.read_bytes()[: -cut or None])
+    program = identity(tmp_path, [sample("f32")])
+    assert message in kina("run", program, "--target=ref", f"--parameters={path}", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("entries", "size", "message"),
+    [
+        ([("0", 0, 1 << 50)], 60, "cut short within '0'"),
+        ([("0", 0, 60), ("1", 0, 60)], 60, "its tensors overlap"),
+        ([("0", 0, 60), ("0", 60, 120)], 120, "two tensors are named '0'"),
+        ([("0", 0, 60)], 62, "2 bytes belong to no tensor"),
+        ([("0", 0, 4)], 4, "the offsets of '0' disagree with its shape"),
+    ],
+)
+def test_a_safetensors_header_is_not_trusted(tmp_path, entries, size, message):
+    header = ",".join(
+        f'"{name}":{json.dumps({"dtype": "F32", "shape": [3, 5], "data_offsets": offsets})}'
+        for name, *offsets in entries
+    ).join("{}")
+    path = tmp_path / "p.safetensors"
+    path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + bytes(size))
     program = identity(tmp_path, [sample("f32")])
     assert message in kina("run", program, "--target=ref", f"--parameters={path}", status=1).stderr
 

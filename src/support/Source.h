@@ -1,0 +1,27 @@
+// From the bytes of a program's file to what the parsers read. Every source comes through here.
+#pragma once
+
+#include "llvm/Support/Error.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+namespace kina {
+
+using SourceBuffer = std::unique_ptr<llvm::MemoryBuffer>;
+
+/// Gives text as UTF-8 with no byte-order mark and with LF line ends, so that its lines and columns
+/// are those that an editor shows; or MLIR bytecode that can be read. Any other file is refused by
+/// name, as is one that could not be opened.
+llvm::Expected<SourceBuffer> decodeSource(llvm::StringRef path, llvm::ErrorOr<SourceBuffer> file);
+
+inline llvm::Expected<SourceBuffer> readSourceFile(llvm::StringRef path) {
+  // Volatile, because a mapping could change between the compile and the cache's hash of it.
+  return decodeSource(path, llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
+                                                        /*RequiresNullTerminator=*/true,
+                                                        /*IsVolatile=*/true));
+}
+
+/// Whether a decoded source is Kina rather than MLIR. Its name decides if it can; otherwise, how
+/// its text begins.
+bool isKinaSource(llvm::MemoryBufferRef source);
+
+} // namespace kina
