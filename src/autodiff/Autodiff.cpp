@@ -1,10 +1,11 @@
 #include "autodiff/Autodiff.h"
 
+#include "autodiff/DeadCode.h"
 #include "autodiff/Expand.h"
 #include "autodiff/Forward.h"
 #include "autodiff/Logistic.h"
+#include "autodiff/ResolveSizes.h"
 #include "autodiff/Reverse.h"
-#include "autodiff/Simplify.h"
 #include "autodiff/Stabilizers.h"
 #include "core/Collectives.h"
 #include "core/Inline.h"

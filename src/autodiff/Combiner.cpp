@@ -47,12 +47,4 @@ Combiner::Kind combinerKindOf(Region &body) {
   return combiner.term == block.getArgument(1) ? combiner.kind : Combiner::Other;
 }
 
-void buildRegion(OpBuilder &b, Region &region, TypeRange types,
-                 function_ref<SmallVector<Value>(ValueRange)> body) {
-  OpBuilder::InsertionGuard guard(b);
-  Location location = region.getLoc();
-  Block *block = b.createBlock(&region, {}, types, SmallVector<Location>(types.size(), location));
-  YieldOp::create(b, location, body(block->getArguments()));
-}
-
 } // namespace kina::autodiff

@@ -24,8 +24,4 @@ bool isSum(linalg::LinalgOp op);
 /// For a body that takes one accumulator and one element; the term is the element itself.
 Combiner::Kind combinerKindOf(Region &body);
 
-/// Gives a region of a kina op its block, on scalars of these types.
-void buildRegion(OpBuilder &b, Region &region, TypeRange types,
-                 function_ref<SmallVector<Value>(ValueRange)> body);
-
 } // namespace kina::autodiff

@@ -31,7 +31,7 @@ Value Cotangents::takeWide(Value value) {
 }
 
 Value Cotangents::take(Value value) {
-  return has(value) ? convert(b, takeWide(value), elementOf(value)) : Value();
+  return has(value) ? withPrecision(b, takeWide(value), elementOf(value)) : Value();
 }
 
 Value Cotangents::takeOrZeros(Value value) {
@@ -52,12 +52,12 @@ Value Cotangents::borrow(Value value) {
 }
 
 Value Cotangents::borrowForLongSum(Value value) {
-  Type wide = sumTypeOf(elementOf(value));
+  Type wide = accumulatorType(elementOf(value));
   Value sum = borrow(value);
   if (!sum)
     return zerosLike(b, value, wide);
   // Widening a carried tensor on every step would make the loop quadratic.
-  return isInLoop && isTensor(sum) ? sum : convert(b, sum, widerOf(elementOf(sum), wide));
+  return isInLoop && isTensor(sum) ? sum : withPrecision(b, sum, widerOf(elementOf(sum), wide));
 }
 
 } // namespace kina::autodiff

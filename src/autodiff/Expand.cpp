@@ -3,7 +3,6 @@
 #include "autodiff/Combiner.h"
 #include "autodiff/Kernel.h"
 #include "autodiff/Number.h"
-#include "autodiff/Scatter.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -3,7 +3,6 @@
 
 #include "autodiff/Combiner.h"
 #include "autodiff/Rules.h"
-#include "autodiff/Scatter.h"
 
 namespace kina::autodiff {
 namespace {
@@ -114,8 +113,8 @@ void linearizeSort(SortOp op, Tangents &t) {
 void transposeScan(ScanOp op, Cotangents &c) {
   Builder &b = c.b;
   Value dy = c.takeWide(op.getResult(0));
-  Type type = sumTypeOf(elementOf(dy));
-  dy = convert(b, dy, type);
+  Type type = accumulatorType(elementOf(dy));
+  dy = withPrecision(b, dy, type);
   auto scan = ScanOp::create(b, dy.getType(), dy, op.getAxis(), !op.getReverse());
   buildRegion(b, scan.getBody(), {type, type},
               [&](ValueRange pair) { return SmallVector<Value>{b.add(pair[0], pair[1])}; });

@@ -96,11 +96,11 @@ Value Kernel::finishSum(Value term, AffineMap output, Value start) {
   leave();
   if (!start && !sumsAnyLoop(output))
     return finishMap(term, output);
-  Type type = sumTypeOf(start ? widerOf(term.getType(), elementOf(start)) : term.getType());
+  Type type = accumulatorType(start ? widerOf(term.getType(), elementOf(start)) : term.getType());
   b.setInsertionPointToEnd(body.get());
-  Value total = b.add(body->addArgument(type, b.getLoc()), convert(b, term, type));
+  Value total = b.add(body->addArgument(type, b.getLoc()), withPrecision(b, term, type));
   leave();
-  start = start ? convert(b, start, type) : b.zeros(sizesOf(output), type);
+  start = start ? withPrecision(b, start, type) : b.zeros(sizesOf(output), type);
   return finish(total, output, start);
 }
 

@@ -4,7 +4,6 @@
 #include "autodiff/Combiner.h"
 #include "autodiff/Kernel.h"
 #include "autodiff/Rules.h"
-#include "autodiff/Scatter.h"
 
 namespace kina::autodiff {
 namespace {
@@ -13,7 +12,7 @@ namespace {
 bool isPlainMatmul(linalg::LinalgOp op) {
   if (!isa<linalg::MatmulOp, linalg::BatchMatmulOp>(op) || op.hasUserDefinedMaps())
     return false;
-  Type element = sumTypeOf(elementOf(op->getResult(0)));
+  Type element = accumulatorType(elementOf(op->getResult(0)));
   return llvm::all_of(op->getOperands(), [&](Value x) { return elementOf(x) == element; });
 }
 
@@ -48,7 +47,7 @@ void transposeMatmul(Operation *op, Value dy, Cotangents &c) {
         linalg::TransposeOp::create(b, other, b.empty(sizes, elementOf(other)), permutation)
             ->getResult(0);
     Value start = c.borrow(linear);
-    start = start ? convert(b, start, elementOf(linear)) : zerosLike(b, linear);
+    start = start ? withPrecision(b, start, elementOf(linear)) : zerosLike(b, linear);
     c.add(linear, matmulLike(b, op, side ? flipped : dy, side ? dy : flipped, start));
   }
 }
@@ -77,7 +76,7 @@ public:
     if (combiner.kind == Combiner::Other)
       return {};
     Value sum = combiner.kind == Combiner::Sum ? ofSum() : ofExtremum();
-    return sum ? convert(b, sum, elementOf(result)) : sum;
+    return sum ? withPrecision(b, sum, elementOf(result)) : sum;
   }
 
 private:
@@ -130,10 +129,10 @@ private:
 
   /// The mean of the tangents of the terms that tie for the result.
   Value ofExtremum() {
-    Type type = sumTypeOf(elementOf(result));
+    Type type = accumulatorType(elementOf(result));
     auto whereInitWins = [&](Value values) {
       return b.elementwise({init, result, values}, [&](ValueRange x) -> Value {
-        return where(equal({b, x[0]}, {b, x[1]}), {b, convert(b, x[2], type)});
+        return where(equal({b, x[0]}, {b, x[1]}), {b, withPrecision(b, x[2], type)});
       });
     };
     Value sum, count;

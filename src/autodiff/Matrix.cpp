@@ -12,16 +12,17 @@ static AffineMap batched(Builder &b, int64_t loopCount, int64_t batchRank, Array
 
 Value Matrices::product(Value left, Value right) {
   int64_t batch = rankOf(left) - 2;
-  Type element = elementOf(left), wide = sumTypeOf(element);
+  Type element = elementOf(left), wide = accumulatorType(element);
   Sizes sizes = b.sizes(left);
   sizes.back() = columns(right);
   auto map = [&](ArrayRef<int64_t> loops) { return batched(b, batch + 3, batch, loops); };
   Value sum = b.accumulate({left, right}, b.zeros(sizes, wide),
                            {map({0, 2}), map({2, 1}), map({0, 1})}, [&](ValueRange x) {
-                             Number u{b, convert(b, x[0], wide)}, v{b, convert(b, x[1], wide)};
+                             Number u{b, withPrecision(b, x[0], wide)},
+                                 v{b, withPrecision(b, x[1], wide)};
                              return SmallVector<Value>{u.with(x[2]) + u * v};
                            })[0];
-  return convert(b, sum, element);
+  return withPrecision(b, sum, element);
 }
 
 Value Matrices::transpose(Value matrix) {

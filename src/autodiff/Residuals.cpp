@@ -1,7 +1,6 @@
 #include "autodiff/Residuals.h"
 
-#include "autodiff/Scatter.h"
-#include "autodiff/Simplify.h"
+#include "autodiff/ResolveSizes.h"
 #include "autodiff/StoragePlan.h"
 
 #include "mlir/IR/IRMapping.h"

@@ -1,6 +1,6 @@
 #include "autodiff/Reverse.h"
 
-#include "autodiff/Batching.h"
+#include "autodiff/BatchProducts.h"
 #include "autodiff/Logistic.h"
 #include "autodiff/Residuals.h"
 #include "autodiff/Rules.h"
@@ -224,7 +224,7 @@ private:
   Value takeAs(Cotangents &c, Value value, Type type) {
     Type element = getElementTypeOrSelf(type);
     Value sum = c.has(value) ? c.takeWide(value) : zerosLike(b, value, element);
-    return castLike(b, convert(b, sum, element), value);
+    return castLike(b, withPrecision(b, sum, element), value);
   }
 
   Builder &b;

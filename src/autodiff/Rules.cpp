@@ -7,7 +7,8 @@ static const RuleTable &rules() {
     RuleTable all;
     addScalarRules(all);
     addShapeRules(all);
-    addWindowRules(all);
+    addConvRules(all);
+    addPoolRules(all);
     addIndexingRules(all);
     addMatrixRules(all);
     addLapackRules(all);

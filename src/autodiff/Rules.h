@@ -44,7 +44,8 @@ struct RuleTable {
 
 void addScalarRules(RuleTable &table);
 void addShapeRules(RuleTable &table);
-void addWindowRules(RuleTable &table);
+void addConvRules(RuleTable &table);
+void addPoolRules(RuleTable &table);
 void addIndexingRules(RuleTable &table);
 void addMatrixRules(RuleTable &table);
 void addLapackRules(RuleTable &table);

@@ -202,10 +202,10 @@ void addTranspositions(RuleTable &table) {
   });
   // A cotangent may stay wider than its value until it is taken.
   transposed<arith::ExtFOp>(table, [](Op, unsigned, N dy) {
-    return dy.with(convert(dy.b, dy, sumTypeOf(dy.value.getType())));
+    return dy.with(withPrecision(dy.b, dy, accumulatorType(dy.value.getType())));
   });
   transposed<arith::TruncFOp>(table, [](Op op, unsigned, N dy) {
-    return dy.with(convert(dy.b, dy, op->getOperand(0).getType()));
+    return dy.with(withPrecision(dy.b, dy, op->getOperand(0).getType()));
   });
   transposed<complex::ConjOp>(table, [](Op, unsigned, N dy) { return conjugate(dy); });
   transposed<complex::ReOp>(table, [](Op, unsigned, N dy) { return makeComplex(dy, dy.with({})); });

@@ -92,7 +92,7 @@ void transposeExtractSlice(tensor::ExtractSliceOp op, Cotangents &c) {
     sum = zerosLike(b, op.getSource(), elementOf(dy));
   else if (!isStillZero(sum, op))
     dy = addValues(b, readSlice(b, op, sum, op), dy);
-  c.add(op.getSource(), writeSlice(b, op, convert(b, dy, elementOf(sum)), sum));
+  c.add(op.getSource(), writeSlice(b, op, withPrecision(b, dy, elementOf(sum)), sum));
 }
 
 void transposeInsertSlice(tensor::InsertSliceOp op, Cotangents &c) {
@@ -113,7 +113,8 @@ void transposeExtract(tensor::ExtractOp op, Cotangents &c) {
     dy = addValues(b, tensor::ExtractOp::create(b, sum, op.getIndices()), dy);
   else
     sum = zerosLike(b, tensor, dy.getType());
-  c.add(tensor, tensor::InsertOp::create(b, convert(b, dy, elementOf(sum)), sum, op.getIndices()));
+  c.add(tensor,
+        tensor::InsertOp::create(b, withPrecision(b, dy, elementOf(sum)), sum, op.getIndices()));
 }
 
 void transposeInsert(tensor::InsertOp op, Cotangents &c) {
@@ -139,7 +140,7 @@ void transposePad(tensor::PadOp op, Cotangents &c) {
   if (!c.isLinear(padding))
     return;
   Value border = b.insertSlice(zerosLike(b, inner), dy, op.getMixedLowPad());
-  border = convert(b, border, sumTypeOf(elementOf(dy)));
+  border = withPrecision(b, border, accumulatorType(elementOf(dy)));
   c.add(padding, b.toScalar(b.sum(border, llvm::to_vector(llvm::seq(rankOf(dy))))));
 }
 

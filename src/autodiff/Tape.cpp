@@ -1,7 +1,5 @@
 #include "autodiff/Tape.h"
 
-#include "autodiff/Scatter.h"
-
 namespace kina::autodiff {
 
 /// Short loops then never grow their tapes.

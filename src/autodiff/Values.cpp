@@ -5,11 +5,6 @@
 
 namespace kina::autodiff {
 
-Type sumTypeOf(Type element) {
-  bool isNarrow = isa<FloatType>(element) && element.getIntOrFloatBitWidth() < 32;
-  return isNarrow ? Float32Type::get(element.getContext()) : element;
-}
-
 Type widerOf(Type left, Type right) {
   if (left == right)
     return left;
@@ -22,12 +17,12 @@ Value zerosLike(Builder &b, Value like, Type element) {
   return isTensor(like) ? b.zeros(b.sizes(like), element) : b.scalar(element, 0);
 }
 
-Value convert(Builder &b, Value value, Type element) {
+Value withPrecision(Builder &b, Value value, Type element) {
   Type from = elementOf(value);
   if (from == element)
     return value;
   if (isTensor(value))
-    return b.elementwise(value, [&](ValueRange x) { return convert(b, x[0], element); });
+    return b.elementwise(value, [&](ValueRange x) { return withPrecision(b, x[0], element); });
   if (widerOf(from, element) == element)
     return arith::ExtFOp::create(b, element, value);
   return arith::TruncFOp::create(b, element, value);
@@ -43,8 +38,31 @@ Value addValues(Builder &b, Value left, Value right) {
   if (isTensor(left))
     return b.elementwise({left, right}, [&](ValueRange x) { return addValues(b, x[0], x[1]); });
   Type type = widerOf(left.getType(), right.getType());
-  left = convert(b, left, type);
-  return b.add(left, convert(b, right, type));
+  left = withPrecision(b, left, type);
+  return b.add(left, withPrecision(b, right, type));
+}
+
+static Sizes offsetsOf(Builder &b, Value tensor, ValueRange leading) {
+  Sizes offsets(leading.begin(), leading.end());
+  offsets.resize(rankOf(tensor), b.getIndexAttr(0));
+  return offsets;
+}
+
+Value readLeading(Builder &b, Value tensor, ValueRange leading) {
+  if (std::ssize(leading) == rankOf(tensor))
+    return b.toTensor(tensor::ExtractOp::create(b, tensor, leading));
+  Sizes sizes = b.sizes(tensor);
+  std::fill_n(sizes.begin(), leading.size(), b.getIndexAttr(1));
+  Value part = b.slice(tensor, offsetsOf(b, tensor, leading), sizes);
+  return b.reshape(part, ArrayRef(sizes).drop_front(leading.size()));
+}
+
+Value writeLeading(Builder &b, Value part, Value tensor, ValueRange leading) {
+  if (rankOf(part) == 0)
+    return tensor::InsertOp::create(b, b.toScalar(part), tensor, leading);
+  Sizes sizes(leading.size(), b.getIndexAttr(1));
+  llvm::append_range(sizes, b.sizes(part));
+  return b.insertSlice(b.reshape(part, sizes), tensor, offsetsOf(b, tensor, leading));
 }
 
 std::optional<double> uniformValueOf(Value value) {

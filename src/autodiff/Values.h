@@ -1,7 +1,8 @@
 // Helpers that treat scalars and tensors alike, and small edits of the IR.
 #pragma once
 
-#include "core/Builder.h"
+#include "core/Guards.h"
+#include "core/Structured.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -12,18 +13,20 @@ inline Type elementOf(Value value) { return getElementTypeOrSelf(value.getType()
 /// Whether the elements are float or complex.
 inline bool isDifferentiable(Value value) { return isa<FloatType, ComplexType>(elementOf(value)); }
 
-/// The type in which to sum elements of this type: f32 for narrower floats.
-Type sumTypeOf(Type element);
 Type widerOf(Type left, Type right);
 
 /// Zeros with the sizes of `like`, and its element type unless another is given.
 Value zerosLike(Builder &b, Value like, Type element = {});
 /// Widens or narrows floats.
-Value convert(Builder &b, Value value, Type element);
+Value withPrecision(Builder &b, Value value, Type element);
 /// Gives `value` the static sizes of `like`.
 Value castLike(Builder &b, Value value, Value like);
 /// The sum, in the wider of the two types. Null stands for zero.
 Value addValues(Builder &b, Value left, Value right);
+
+/// The part of a tensor whose leading indices are `leading`, without those dimensions.
+Value readLeading(Builder &b, Value tensor, ValueRange leading);
+Value writeLeading(Builder &b, Value part, Value tensor, ValueRange leading);
 
 /// The value of every element, if that is one real constant.
 std::optional<double> uniformValueOf(Value value);

@@ -5,6 +5,7 @@
 
 #include "core/CollectiveOps.h"
 #include "core/DeviceOps.h"
+#include "core/Structured.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -271,17 +272,10 @@ private:
 
   /// `indices` are batched, and `axes` leave the batch out.
   Value gather(Lanes source, ArrayRef<Value> indices, ArrayRef<int64_t> axes) {
-    SmallVector<Value> allIndices(indices);
-    SmallVector<int64_t> allAxes(axes), shape(tensorTypeOf(indices[0]).getShape());
-    if (source.isBatched) {
-      allIndices = prepended(placesFor(indices[0]), indices);
-      allAxes = prepended(int64_t(0), shifted(axes));
-    }
-    for (auto [axis, size] : llvm::enumerate(tensorTypeOf(source.value).getShape()))
-      if (!llvm::is_contained(allAxes, int64_t(axis)))
-        shape.push_back(size);
-    return GatherOp::create(b, tensorTypeOf(source.value).clone(shape), source.value, allIndices,
-                            allAxes);
+    if (!source.isBatched)
+      return kina::gather(b, source.value, indices, axes);
+    return kina::gather(b, source.value, prepended(placesFor(indices[0]), indices),
+                        prepended(int64_t(0), shifted(axes)));
   }
 
   Results rule(GatherOp op) {

@@ -41,10 +41,7 @@ LogicalResult collectSeeds(Elaborator &e, Ref like, Argument given, const Twine 
     return success(seed);
   }
   const auto *parts = dyn_cast<Group>(given.term);
-  bool fits = parts && parts->isRecord == group->isRecord &&
-              parts->items.size() == group->items.size() &&
-              llvm::all_of(group->names, [&](StringRef name) { return parts->find(name); });
-  if (!fits)
+  if (!haveSameParts(group, parts))
     return e.error(given.span, what + " must be " + describe(derivativeType(e, like)) +
                                    ", but it is " + describe(given.term));
   for (auto [i, item] : llvm::enumerate(group->items)) {

@@ -88,13 +88,6 @@ Ref Elaborator::mapLeaves(Ref term, function_ref<Ref(Ref)> change) {
   return regroup(*this, *group, items);
 }
 
-static bool haveSameParts(const Group *left, const Group *right) {
-  if (!left || !right)
-    return left == right;
-  return left->isRecord == right->isRecord && left->items.size() == right->items.size() &&
-         llvm::all_of(left->names, [&](StringRef name) { return right->find(name); });
-}
-
 Ref Elaborator::zipLeaves(ArrayRef<Argument> trees, const Twine &what,
                           function_ref<Ref(ArrayRef<Argument>)> combine) {
   const auto *first = dyn_cast<Group>(trees[0].term);

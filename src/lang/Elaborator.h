@@ -129,6 +129,9 @@ public:
   const Row *evaluateRow(const Node &node, Frame &frame);
   /// Checks a value against a type, which its constants take. `what` names the value in errors.
   Ref conform(Argument value, Ref type, const Twine &what);
+
+  // Signatures.cpp
+
   /// Binds a function's generics in `frame`, and gives the arguments in their declared types.
   const Group *bindSignature(const Closure &callee, const Call &call, Frame &frame);
 

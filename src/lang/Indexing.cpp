@@ -1,6 +1,7 @@
 // NumPy's indexing. Slices and single indices become one tensor.extract_slice, which is a view;
 // tensors of indices become a gather.
 
+#include "core/Structured.h"
 #include "lang/Builtins.h"
 
 namespace kina::lang {
@@ -193,8 +194,7 @@ private:
     for (auto [axis, size] : llvm::enumerate(kept))
       if (!llvm::is_contained(gatherAxes, int64_t(axis)))
         gathered.push_back(size);
-    value = GatherOp::create(b, e.typeOf(Array(source.element, gathered)), value, positions,
-                             gatherAxes);
+    value = kina::gather(b, value, positions, gatherAxes);
 
     auto order = llvm::to_vector(llvm::seq<int64_t>(gathered.size()));
     size_t rank = indexShape->size();
@@ -223,7 +223,6 @@ Report &tooManyIndices(Elaborator &e, Span span, const Array &array) {
 }
 
 Ref update(Elaborator &e, const Call &call) {
-  Builder &b = e.b;
   const Array *target = arrayOf(e, call[0]);
   if (!target)
     return nullptr;
@@ -257,13 +256,9 @@ Ref update(Elaborator &e, const Call &call) {
   SmallVector<Value> positions;
   for (auto [index, size] : llvm::zip(indices, target->shape))
     positions.push_back(positionsOf(e, index.term, size, *indexShape));
-  auto op = ScatterOp::create(b, target->value.getType(), target->value, positions, values->value,
-                              llvm::to_vector(llvm::seq<int64_t>(indices.size())));
-  OpBuilder::InsertionGuard guard(b);
-  Type element = e.typeOf(target->element);
-  Block *body = b.createBlock(&op.getBody(), {}, {element, element}, {b.getLoc(), b.getLoc()});
-  YieldOp::create(b, body->getArgument(1));
-  return e.make<Array>(target->element, target->shape, *place, op.getResult(0));
+  auto axes = llvm::to_vector(llvm::seq<int64_t>(indices.size()));
+  return e.make<Array>(target->element, target->shape, *place,
+                       scatterReplace(e.b, target->value, positions, axes, values->value));
 }
 
 } // namespace

@@ -1,5 +1,6 @@
 // Reductions, cumulative sums and sorting.
 
+#include "core/Structured.h"
 #include "lang/Builtins.h"
 
 namespace kina::lang {
@@ -53,15 +54,11 @@ Ref reduced(Elaborator &e, const Operand &operand, Element element, Value value)
   return e.make<Array>(element, shape, operand.array->place, value);
 }
 
-Value withElements(Builder &b, Value tensor, Type element) {
-  return getElementTypeOrSelf(tensor) == element ? tensor : convertElements(b, tensor, element);
-}
-
 /// The tensor in the type that its sums and products accumulate in.
 FailureOr<Value> summands(Elaborator &e, const Call &call, const Array &array) {
   if (array.element == Element::Bool)
     return e.error(call[0].span, quoted(call.name) + " takes numbers, not `Bool`; `cast` it first");
-  return withElements(e.b, array.value, accumulatorType(e.typeOf(array.element)));
+  return convertElements(e.b, array.value, accumulatorType(e.typeOf(array.element)));
 }
 
 Ref accumulate(Elaborator &e, const Call &call) {
@@ -87,7 +84,7 @@ Ref accumulate(Elaborator &e, const Call &call) {
       return b.make<arith::DivFOp>(x[0], convert(b, b.index(b.product(sizes)), wide));
     });
   }
-  return reduced(e, *operand, element, withElements(b, total, e.typeOf(element)));
+  return reduced(e, *operand, element, convertElements(b, total, e.typeOf(element)));
 }
 
 /// The value that every element is at least, or at most.
@@ -175,11 +172,10 @@ Ref findExtreme(Elaborator &e, const Call &call) {
 
 /// Fills a region that takes two elements of each of `inputs`.
 void buildPairwise(Builder &b, Region &region, ValueRange inputs, ElementFn body) {
-  OpBuilder::InsertionGuard guard(b);
-  Block *block = b.createBlock(&region);
+  SmallVector<Type> types;
   for (size_t i = 0; i < 2 * inputs.size(); ++i)
-    block->addArgument(getElementTypeOrSelf(inputs[i % inputs.size()]), b.getLoc());
-  YieldOp::create(b, body(block->getArguments()));
+    types.push_back(getElementTypeOrSelf(inputs[i % inputs.size()]));
+  buildRegion(b, region, types, [&](ValueRange x) { return SmallVector<Value>{body(x)}; });
 }
 
 Ref cumsum(Elaborator &e, const Call &call) {
@@ -191,7 +187,7 @@ Ref cumsum(Elaborator &e, const Call &call) {
   auto op = ScanOp::create(b, input->getType(), *input, operand->axes[0], false);
   buildPairwise(b, op.getBody(), *input, [&](ValueRange x) { return b.add(x[0], x[1]); });
   return e.withValue(*operand->array,
-                     withElements(b, op.getResult(0), e.typeOf(operand->array->element)));
+                     convertElements(b, op.getResult(0), e.typeOf(operand->array->element)));
 }
 
 /// Stable and increasing, with NaN last.

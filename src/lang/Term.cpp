@@ -48,6 +48,13 @@ bool isTree(Ref term) {
   return group ? llvm::all_of(group->items, isTree) : isLeaf(term);
 }
 
+bool haveSameParts(const Group *left, const Group *right) {
+  if (!left || !right)
+    return left == right;
+  return left->isRecord == right->isRecord && left->items.size() == right->items.size() &&
+         llvm::all_of(left->names, [&](StringRef name) { return right->find(name); });
+}
+
 Freedom freedomOf(Ref leaf) {
   const auto *number = dyn_cast<Number>(leaf);
   return number ? number->freedom : cast<Array>(leaf)->freedom;

@@ -231,6 +231,8 @@ inline bool isFunction(Ref term) { return isa<Closure, Native>(term); }
 inline bool isLeaf(Ref term) { return isa<Array, Number>(term); }
 /// A leaf, or a tuple or record of trees.
 bool isTree(Ref term);
+/// Whether both are null, or both tuples of one length, or both records with the same fields.
+bool haveSameParts(const Group *left, const Group *right);
 
 // These read any leaf.
 Freedom freedomOf(Ref leaf);

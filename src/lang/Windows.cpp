@@ -1,5 +1,6 @@
 // Convolution and pooling of [batch, height, width, channels] images.
 
+#include "core/Structured.h"
 #include "lang/Builtins.h"
 
 namespace kina::lang {
@@ -121,9 +122,9 @@ Ref maxPool(Elaborator &e, const Call &call) {
   auto op = ReduceWindowOp::create(
       b, Type(e.typeOf(*result)), image->value, lowest, whole(*window, 1), whole(sweep->strides, 1),
       whole(sweep->low, 0), whole(sweep->high, 0), Pair(4, 1), Pair(4, 1));
-  OpBuilder::InsertionGuard guard(b);
-  Block *body = b.createBlock(&op.getBody(), {}, {element, element}, {b.getLoc(), b.getLoc()});
-  YieldOp::create(b, b.make<arith::MaximumFOp>(body->getArgument(0), body->getArgument(1)));
+  buildRegion(b, op.getBody(), {element, element}, [&](ValueRange x) {
+    return SmallVector<Value>{b.make<arith::MaximumFOp>(x[0], x[1])};
+  });
   result->value = op.getResult(0);
   return result;
 }

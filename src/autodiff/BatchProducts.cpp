@@ -1,4 +1,4 @@
-#include "autodiff/Batching.h"
+#include "autodiff/BatchProducts.h"
 
 #include "autodiff/Combiner.h"
 #include "autodiff/Tape.h"
