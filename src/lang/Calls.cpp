@@ -230,6 +230,7 @@ Ref Elaborator::callInstance(const Instance &instance, const Group &arguments) {
       return leaf;
     auto *array = make<Array>(like->element, like->shape, like->place, results.front());
     array->freedom = like->freedom;
+    array->extremes = like->extremes;
     results = results.drop_front();
     if (instance.arguments != &arguments)
       traceSizes(array->shape, instance.arguments, &arguments);

@@ -18,6 +18,8 @@ Array *join(Elaborator &e, ArrayRef<Argument> pair, Span span, const Twine &what
     return nullptr;
   auto *type = e.make<Array>(meeting->element, shapeOf(pair[0].term).vec(), *place);
   type->freedom = meeting->freedom;
+  if (type->freedom != Freedom::Fixed)
+    type->extremes = extremesOf(pair[0].term) | extremesOf(pair[1].term);
   return type;
 }
 
@@ -101,6 +103,7 @@ FailureOr<Loop> elaborateLoop(Elaborator &e, Argument init, Span span, StepFn st
       if (type->freedom == Freedom::Pending)
         type->freedom = old->freedom;
       isRefined |= type->element != old->element || type->freedom != old->freedom ||
+                   type->extremes != old->extremes ||
                    (type->place == Place::Device && old->place != Place::Device);
       return e.withValue(*type, coerceLeaf(e, pair[0], *type)->value);
     };

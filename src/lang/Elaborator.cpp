@@ -46,6 +46,7 @@ Ref Elaborator::integer(Size size) { return make<Number>(std::move(size), Freedo
 const Array *Elaborator::withValue(const Array &like, Value value) {
   auto *array = make<Array>(like.element, like.shape, like.place, value);
   array->freedom = like.freedom;
+  array->extremes = like.extremes;
   return array;
 }
 

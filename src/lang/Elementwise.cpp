@@ -313,8 +313,10 @@ Ref apply(Elaborator &e, const Primitive &primitive, const Call &call) {
   SmallVector<Element> elements(call.size(), element);
   if (isChoice)
     elements[0] = Element::Bool;
-  if (isChoice && freedom != Freedom::Fixed)
+  if (isChoice && freedom != Freedom::Fixed) {
     result->choice = {call[0].term, call[1].term, call[2].term};
+    result->extremes = extremesOf(call[1].term) | extremesOf(call[2].term);
+  }
   return emit(e, primitive, call, elements, *result);
 }
 

@@ -43,10 +43,15 @@ LogicalResult requireElement(Elaborator &e, Argument leaf, Element element) {
   if (freedom == Freedom::Quotient && isFloat(element))
     return e.error(leaf.span, "an integer quotient never becomes a float; divide decimals, as in "
                               "`1.0 / 2`, or `cast` it");
-  std::optional<int64_t> value = constantOf(leaf.term);
-  if (value && isInteger(element) &&
-      !fits(*value, element, e.typeOf(element).getIntOrFloatBitWidth()))
-    return e.error(leaf.span, Twine(*value) + " does not fit in " + name);
+  // A loop's start lends its freedom to a choice, whose other side may have less.
+  if (const auto *array = dyn_cast<Array>(leaf.term); array && freedom == Freedom::Pending)
+    for (Ref side : ArrayRef(array->choice).take_back(2))
+      if (failed(requireElement(e, {side, leaf.span}, element)))
+        return failure();
+  Extremes extremes = extremesOf(leaf.term);
+  for (int64_t value : {extremes.lowest, extremes.highest})
+    if (isInteger(element) && !fits(value, element, e.typeOf(element).getIntOrFloatBitWidth()))
+      return e.error(leaf.span, Twine(value) + " does not fit in " + name);
   return success();
 }
 
@@ -75,6 +80,7 @@ static Value valueAs(Elaborator &e, Ref leaf, Element element) {
 const Array *freeArray(Elaborator &e, Ref leaf, Element wide, Freedom freedom) {
   auto *array = e.make<Array>(wide, shapeOf(leaf).vec(), placeOf(leaf), valueAs(e, leaf, wide));
   array->freedom = freedom;
+  array->extremes = extremesOf(leaf);
   return array;
 }
 

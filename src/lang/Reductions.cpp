@@ -150,6 +150,9 @@ Ref findExtreme(Elaborator &e, const Call &call) {
   const Array &array = *operand->array;
   if (array.shape[operand->axes[0]] == Size(0))
     return e.error(call[0].span, quoted(call.name) + " has no answer for an empty axis");
+  if (const Size &length = array.shape[operand->axes[0]]; !length.isStatic())
+    assertSizes(e, CmpIPredicate::sgt, length.emit(b), b.getIndexAttr(0),
+                quoted(call.name) + " has no answer for an empty axis");
   auto beats = [&](Value left, Value right) {
     Value isBetter =
         IsMax ? less(b, array.element, right, left) : less(b, array.element, left, right);

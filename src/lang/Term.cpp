@@ -76,6 +76,13 @@ ArrayRef<Size> shapeOf(Ref leaf) {
 
 Place placeOf(Ref leaf) { return shapeOf(leaf).empty() ? Place::Open : cast<Array>(leaf)->place; }
 
+Extremes extremesOf(Ref leaf) {
+  if (const auto *array = dyn_cast<Array>(leaf))
+    return array->extremes;
+  int64_t value = constantOf(leaf).value_or(0);
+  return {std::min<int64_t>(value, 0), value > INT8_MAX ? value : 0};
+}
+
 std::optional<int64_t> constantOf(Ref term) {
   const auto *number = dyn_cast<Number>(term);
   if (!number || number->decimal || !number->integer.isStatic())
@@ -113,6 +120,7 @@ void appendKey(Ref term, llvm::raw_ostream &key) {
   key << '(' << int(term->kind) << ':';
   if (const auto *array = dyn_cast<Array>(term)) {
     key << int(array->element) << ' ' << int(array->place) << int(array->freedom) << ' ';
+    key << array->extremes.lowest << ' ' << array->extremes.highest << ' ';
     for (const Size &size : array->shape)
       size.appendKey(key);
   } else if (const auto *number = dyn_cast<Number>(term)) {

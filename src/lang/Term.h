@@ -73,6 +73,17 @@ struct Frame {
   std::vector<Ref> slots;
 };
 
+/// The least and the greatest of some integer constants. Those from 0 to 127 fit any type and count
+/// as 0, so that they need no instances of their own.
+struct Extremes {
+  int64_t lowest = 0, highest = 0;
+
+  Extremes operator|(Extremes other) const {
+    return {std::min(lowest, other.lowest), std::max(highest, other.highest)};
+  }
+  bool operator==(const Extremes &) const = default;
+};
+
 /// A tensor. One that is not `Fixed` is a constant that only the run can tell, such as
 /// `sqrt(n)`; it is held as F64 or I64.
 struct Array : TermOf<TermKind::Array> {
@@ -87,6 +98,8 @@ struct Array : TermOf<TermKind::Array> {
   Freedom freedom = Freedom::Fixed;
   /// The operands of a `where` between constants, to redo it in the type that it takes.
   Refs choice;
+  /// Of the constants that branches and loops may pass on as this value, which its type must fit.
+  Extremes extremes;
 };
 
 /// A constant or a size.
@@ -240,6 +253,7 @@ Freedom freedomOf(Ref leaf);
 Element elementOf(Ref leaf);
 ArrayRef<Size> shapeOf(Ref leaf);
 Place placeOf(Ref leaf);
+Extremes extremesOf(Ref leaf);
 /// The value of a static integer constant.
 std::optional<int64_t> constantOf(Ref term);
 

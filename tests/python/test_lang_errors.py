@@ -50,6 +50,23 @@ TYPES = [
     ("iota<3>() * «0.5»", "a decimal never becomes an integer"),
     (V + "let half = 1 / 2 in\nv * «half»", "an integer quotient never becomes a float"),
     ("cast<U8>(1) + «300»", "300 does not fit in `U8`"),
+    ("«where(true, 300, 1)» + cast<I8>(1)", "300 does not fit in `I8`"),
+    ("«where(iota<3>() > 0, 3000000000, 1)» + 1", "3000000000 does not fit in `I32`"),
+    ("let c = if true then -1 else 1 in «c» < cast<U8>(3)", "-1 does not fit in `U8`"),
+    (
+        "let f = fn(x) { x } in\nlet one = cast<I8>(1) in\n"
+        "(f(where(true, 3, 1)) + one, «f(where(true, 300, 1))» + one)",
+        "300 does not fit in `I8`",
+    ),
+    ("fold(2, 300, fn(i, a) { «a» + cast<I8>(1) })", "300 does not fit in `I8`"),
+    (
+        V + "fold(2, 0, fn(i, a) { «where(true, a, 7 / 2)» + v[0] })",
+        "an integer quotient never becomes a float",
+    ),
+    (
+        V + "fold(2, 0, fn(i, a) { if true then «where(true, a, 7 / 2)» else v[0] })",
+        "an integer quotient never becomes a float",
+    ),
     ("«1 / 0»", "divides by zero"),
     ("«4611686018427387904 * 2»", "too large for I64"),
     ("«exp(iota<3>())»", "`exp` takes floats"),

@@ -53,6 +53,7 @@ def test_the_io_outside_an_entry_keeps_its_order_and_conditions(target):
         ("x[2]", "index 2 is out of range for size 2"),
         ("x[-3]", "index -3 is out of range for size 2"),
         ("x[1:-2]", "the slice `1:-2` does not fit"),
+        ("argmax(x[2:])", "`argmax` has no answer for an empty axis"),
     ],
 )
 def test_the_run_checks_dynamic_sizes(target, body, message):
