@@ -35,6 +35,13 @@ Group::Group(ArrayRef<Ref> items, ArrayRef<StringRef> names) : Group(items) {
 }
 
 Ref Group::find(StringRef name) const {
+  constexpr size_t kMostSearched = 32;
+  if (names.size() > kMostSearched) {
+    if (index.empty())
+      for (auto [field, item] : llvm::zip_equal(names, items))
+        index.try_emplace(field, item);
+    return index.lookup(name);
+  }
   const StringRef *found = llvm::find(names, name);
   return found == names.end() ? nullptr : items[found - names.begin()];
 }

@@ -126,7 +126,10 @@ struct Group : TermOf<TermKind::Group> {
   bool isRecord = false;
   /// Itself and all that it holds. Each `let a = (a, a)` doubles it, so it has a limit.
   size_t partCount = 1;
-  static constexpr size_t kMostParts = 1'000'000;
+
+private:
+  /// Of a large record's fields, once one has been looked up.
+  mutable DenseMap<StringRef, Ref> index;
 };
 
 struct String : TermOf<TermKind::String> {

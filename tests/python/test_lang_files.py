@@ -29,6 +29,15 @@ def test_a_record_of_functions_has_an_entry_each(target):
     assert output_of(LIBRARY, *inputs, target=target) == ["5xf32=4 9 0.5 0.5 0.5", "ui8=201"]
 
 
+def test_the_fields_of_a_large_record_are_found_by_name():
+    def record(numbers):
+        return "{" + ", ".join(f"f{n}: {n}" for n in numbers) + "}"
+
+    program = f"""let r = mapLeaves({record(range(50))}, {record(range(49, -1, -1))}, max) in
+    (r.f0, r.f7, r.f49)"""
+    assert output_of(program, target="ref") == ["i32=0", "i32=7", "i32=49"]
+
+
 def test_a_library_without_entries_can_be_checked_but_not_run():
     library = "{double: fn(x) { x * 2 }}"
     assert kina("check", "-", input=library).stdout == ""
