@@ -119,6 +119,15 @@ static Ref recordOfFunctions(Elaborator &e, ModuleOp module) {
   return e.make<Group>(natives, names);
 }
 
+/// A second name for a file may come to mean another file, so the cache must know of it too.
+static void noteOtherName(llvm::SourceMgr &sources, StringRef path) {
+  for (unsigned id = 1; id <= sources.getNumBuffers(); ++id)
+    if (sources.getMemoryBuffer(id)->getBufferIdentifier() == path)
+      return;
+  if (std::optional<SourceBuffer> source = llvm::expectedToOptional(readSourceFile(path)))
+    sources.AddNewSourceBuffer(std::move(*source), SMLoc());
+}
+
 Ref Elaborator::import(const Node &node) {
   std::string written = unescape(node[0].text);
   SmallString<128> path;
@@ -130,6 +139,7 @@ Ref Elaborator::import(const Node &node) {
     if (!known->second)
       return error(node.span,
                    "this import forms a cycle: " + quoted(written) + " is already being imported");
+    noteOtherName(reporter.sources, path);
     return *known->second;
   }
   size_t openCount = llvm::count_if(files, [](const auto &file) { return !file.second; });

@@ -81,6 +81,43 @@ def test_imported_files_are_checked(workspace):
     assert workspace.run(file="main.kina") == ["f32=11"]
 
 
+def test_an_import_is_checked_whatever_its_name_and_links(workspace):
+    first, second = workspace.folder / "<a>.kina", workspace.folder / "b.kina"
+    main = 'let a = import "<a>.kina" in let b = import "b.kina" in fn(x: F32) { x * a + b }'
+    (workspace.folder / "main.kina").write_text(main)
+    first.write_text("1.0")
+    second.symlink_to(first)
+    assert workspace.run(file="main.kina") == ["f32=4"]
+    first.write_text("2.0")
+    assert workspace.run(file="main.kina") == ["f32=8"]
+    second.unlink()
+    second.write_text("5.0")
+    assert workspace.run(file="main.kina") == ["f32=11"]
+
+
+@pytest.mark.parametrize("changed", ["main.kina", "large.kina"])
+def test_a_file_that_changes_during_the_compile_does_not_spoil_the_entry(workspace, changed):
+    """The compiler waits at a pipe, having read both files. Large ones might be mapped."""
+    folder = workspace.folder
+    main = 'let a = import "large.kina" in let b = import "slow.kina" in fn(x: F32) { a * 2.0 + b }'
+    texts = {"main.kina": main, "large.kina": "2.0"}
+    for name, text in texts.items():
+        (folder / name).write_text(text.ljust(50_000))
+    os.mkfifo(slow := folder / "slow.kina")
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(workspace.run, file="main.kina")
+        with slow.open("w") as pipe, (folder / changed).open("r+") as file:
+            file.write(texts[changed].replace("2.0", "3.0"))
+            file.flush()
+            slow.unlink()
+            slow.write_text("0.0")
+            pipe.write("0.0")
+    assert first.result() in (["f32=4"], ["f32=6"])
+    if changed == "main.kina":  # The entry would be that of the old text.
+        (folder / changed).write_text(main.ljust(50_000))
+    assert workspace.run(file="main.kina") == ["f32=4" if changed == "main.kina" else "f32=6"]
+
+
 def flip_a_bit(entry):
     data = bytearray(entry.read_bytes())
     data[len(data) // 2] ^= 1
