@@ -7,7 +7,6 @@
 
 #include <csignal>
 #include <cstring>
-#include <sys/resource.h>
 
 namespace kina::cli {
 
@@ -20,22 +19,12 @@ static void printBacktrace() {
   abandon(kInternalError, cause, printBacktrace);
 }
 
-[[noreturn]] static void endForLackOfMemory() { abandon(kDiagnosedError, "out of memory"); }
-
-/// Parsers and passes recurse on the nesting of their input.
-static void enlargeStack() {
-  // The kernel leaves at least 128 MiB free below the main thread's stack.
-  constexpr rlim_t kStackBytes = rlim_t(120) << 20;
-  rlimit limit{};
-  if (getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur < kStackBytes) {
-    limit.rlim_cur = std::min(kStackBytes, limit.rlim_max);
-    setrlimit(RLIMIT_STACK, &limit);
-  }
+/// Kina's own reasons say what the memory was for. LLVM's say nothing.
+[[noreturn]] static void endForLackOfMemory(const char *reason) {
+  abandon(kDiagnosedError, strstr(reason, "memory") ? reason : "out of memory");
 }
 
 void installCrashHandlers() {
-  enlargeStack();
-
   // A stack of its own lets the handler report an overflow of the usual one.
   static char handlerStack[1 << 18];
   stack_t stack{.ss_sp = handlerStack, .ss_flags = 0, .ss_size = sizeof(handlerStack)};
@@ -48,8 +37,9 @@ void installCrashHandlers() {
 
   llvm::install_fatal_error_handler(
       [](void *, const char *reason, bool) { endWithInternalError(reason); });
-  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) { endForLackOfMemory(); });
-  std::set_new_handler(endForLackOfMemory);
+  llvm::install_bad_alloc_error_handler(
+      [](void *, const char *reason, bool) { endForLackOfMemory(reason); });
+  std::set_new_handler([] { endForLackOfMemory(""); });
 }
 
 } // namespace kina::cli

@@ -21,8 +21,6 @@ std::unique_ptr<Pass> createLinalgSpecializeGenericOpsPass();
 
 namespace kina::cli {
 
-static llvm::Error alreadyPrinted() { return llvm::make_error<Diagnosed>(""); }
-
 /// As for mlir-opt, an empty input is an empty module.
 static llvm::Expected<SourceBuffer> readInput(StringRef path, const MlirOptMainConfig &config) {
   if (config.shouldShowDialects() || config.shouldListPasses())
@@ -40,9 +38,8 @@ static llvm::Error runOnFile(StringRef inputPath, const std::string &outputPath,
   SourceBuffer input;
   if (llvm::Error error = readInput(inputPath, config).moveInto(input))
     return error;
-  input = upgradeMlir(std::move(input));
-  if (!input)
-    return alreadyPrinted();
+  if (llvm::Error error = upgradeMlir(std::move(input)).moveInto(input))
+    return error;
   config.setPassPipelineSetupFn([text = input->getBuffer(), asked = config](PassManager &passes) {
     addUpgradePasses(text, passes);
     return asked.setupPassPipeline(passes);
@@ -53,7 +50,7 @@ static llvm::Error runOnFile(StringRef inputPath, const std::string &outputPath,
   if (outputPath == "-")
     out = &llvm::outs();
   if (failed(MlirOptMain(*out, std::move(input), registry, config)))
-    return alreadyPrinted();
+    return llvm::make_error<Diagnosed>(""); // MLIR has printed the errors.
   return outputPath == "-" ? llvm::Error::success() : replaceFiles(NewFile(outputPath, text));
 }
 

@@ -2,9 +2,11 @@
 
 #include "cli/Progress.h"
 
+#include <algorithm>
 #include <csignal>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #include <utility>
 
@@ -28,7 +30,20 @@ static void endBySignal(int number) {
   _exit(kSignalledStatus + number);
 }
 
+/// Parsers and passes recurse on the nesting of their input.
+static void enlargeStack() {
+  // The kernel leaves at least 128 MiB free below the main thread's stack.
+  constexpr rlim_t kStackBytes = rlim_t(120) << 20;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur < kStackBytes) {
+    limit.rlim_cur = std::min(kStackBytes, limit.rlim_max);
+    setrlimit(RLIMIT_STACK, &limit);
+  }
+}
+
 void prepareProcess() {
+  enlargeStack();
+
   // Opened the wrong way round, they fail as closed ones do.
   for (int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
     if (fcntl(stream, F_GETFD) < 0)

@@ -5,19 +5,19 @@
 #include "import/torch/Decompose.h"
 #include "import/tosa/OldSpelling.h"
 #include "import/tosa/Upgrade.h"
+#include "support/Diagnostics.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 
 namespace kina {
 
-std::unique_ptr<llvm::MemoryBuffer> upgradeMlir(std::unique_ptr<llvm::MemoryBuffer> source) {
+llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source) {
   if (mlir::isBytecode(*source))
     return source;
-  if (std::optional<TextExcess> excess = findExcess(source->getBuffer())) {
-    llvm::errs() << source->getBufferIdentifier() << ":" << excess->line << ":" << excess->column
-                 << ": error: " << excess->cause << "\n";
-    return nullptr;
-  }
+  if (std::optional<TextExcess> excess = findExcess(source->getBuffer()))
+    return llvm::make_error<Diagnosed>(llvm::formatv("{0}:{1}:{2}: error: {3}\n",
+                                                     source->getBufferIdentifier(), excess->line,
+                                                     excess->column, excess->cause));
   std::optional<std::string> upgraded = upgradeText(source->getBuffer());
   if (!upgraded)
     return source;

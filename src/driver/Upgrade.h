@@ -1,13 +1,14 @@
 #pragma once
 
+#include "support/Source.h"
+
 #include "mlir/Pass/PassManager.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 namespace kina {
 
-/// MLIR text with its old spellings replaced, for a tool that parses it by itself. Null, after
-/// printing why, if it nests too deeply for the parser.
-std::unique_ptr<llvm::MemoryBuffer> upgradeMlir(std::unique_ptr<llvm::MemoryBuffer> source);
+/// MLIR text with its old spellings replaced, for a tool that parses it by itself. Fails
+/// if it nests too deeply for the parser.
+llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source);
 
 /// Adds what finishes that upgrade once the text is parsed, if it needs anything.
 void addUpgradePasses(llvm::StringRef upgraded, mlir::OpPassManager &passes);

@@ -49,11 +49,9 @@ std::optional<Tensor> Tensor::allocate(const TensorSpec &type) {
 
 Tensor::Tensor(const TensorSpec &type) {
   std::optional<Tensor> zeros = allocate(type);
-  if (!zeros) {
-    llvm::errs() << "error: not enough memory for a tensor of type " << spelling(type) << "\n";
-    llvm::outs().flush();
-    std::_Exit(1);
-  }
+  if (!zeros)
+    llvm::report_bad_alloc_error(
+        ("not enough memory for a tensor of type " + spelling(type)).c_str());
   *this = std::move(*zeros);
 }
 

@@ -12,6 +12,11 @@ import pytest
 from harness import KINA, TIMEOUT_SECONDS, kina
 
 WAITER = 'let _ = print("before") in let x = load<F32>("slow.npy") in let _ = print("after") in x'
+HUGE = """!huge = tensor<100000000000000xf32>
+func.func @main() -> !huge {
+  %x = stablehlo.iota dim = 0 : !huge
+  return %x : !huge
+}"""
 ESCAPE = r"\x1b\[[0-9;?]*[a-zA-Z]"
 
 
@@ -60,6 +65,7 @@ def folder(tmp_path):
     np.save(tmp_path / "x.npy", np.float32(7))
     (tmp_path / "waiter.kina").write_text(WAITER)
     (tmp_path / "wrong.kina").write_text("absent // note: quoted")
+    (tmp_path / "huge.mlir").write_text(HUGE)
     return tmp_path
 
 
@@ -109,10 +115,14 @@ def test_progress_is_only_for_a_terminal(folder, rest, settings):
     assert not rest or (folder / "errors").read_text() == ""
 
 
-@pytest.mark.parametrize("command", ["check wrong.kina", "opt wrong.kina", "run", "run absent"])
+@pytest.mark.parametrize(
+    "command",
+    ["check wrong.kina", "opt wrong.kina", "run", "run absent", "run huge.mlir --target=ref"],
+)
 def test_errors_are_coloured(folder, command):
     status = 2 if command == "run" else 1
     plain = kina(*command.split(), cwd=folder, env={"TERM": "xterm"}, status=status).stderr
+    command += " > /dev/null"
     coloured = Terminal(folder, command)
     assert coloured.finish(status) == plain.split("\n")
     assert re.search(r"31merror:", coloured.text)
