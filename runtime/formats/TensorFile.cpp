@@ -5,8 +5,13 @@
 
 namespace kina::rt {
 
+static bool namesNpy(const char *path) {
+  const char *extension = strrchr(path, '.');
+  return extension && strcmp(extension, ".npy") == 0;
+}
+
 bool TensorFile::open(const char *path, Message &error) {
-  isNpy = hasSuffix(path, ".npy");
+  isNpy = namesNpy(path);
   return file.open(path, error) && (isNpy || index.parse(file.contents(), error));
 }
 
@@ -28,7 +33,7 @@ bool readTensor(const InputFile &file, const StoredTensor &tensor, char *destina
 
 bool saveTensors(const char *path, const char *const *names, const TensorView *tensors,
                  size_t count, Message &error) {
-  bool isNpy = hasSuffix(path, ".npy");
+  bool isNpy = namesNpy(path);
   if (isNpy && count != 1)
     return error.add("an npy file holds one tensor, not %zu", count);
   OutputFile file;

@@ -1,7 +1,7 @@
 // What the `load` and `save` of a program mean, on every target.
 #pragma once
 
-#include "formats/File.h"
+#include "formats/InputFile.h"
 #include "formats/Safetensors.h"
 
 namespace kina::rt {

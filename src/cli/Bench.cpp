@@ -1,9 +1,9 @@
 // `kina bench`.
+#include "cli/Arguments.h"
 #include "cli/Commands.h"
 #include "cli/Process.h"
 #include "cli/Progress.h"
 #include "cli/Ranks.h"
-#include "cli/Values.h"
 
 #include "llvm/Support/Format.h"
 #include "llvm/Support/JSON.h"

@@ -1,8 +1,8 @@
 // `kina run`.
+#include "cli/Arguments.h"
 #include "cli/Commands.h"
 #include "cli/Progress.h"
 #include "cli/Ranks.h"
-#include "cli/Values.h"
 
 namespace kina::cli {
 

@@ -1,35 +1,21 @@
-// The arguments and results of a call, as the command line gives and takes them.
+// A value as the command line spells it: `2x3xf32=1.5`, `@x.npy`.
 #pragma once
 
 #include "cli/Program.h"
 
 namespace kina::cli {
 
-/// What is to be done with the results. Made before the call, so that mistakes show early.
-class ResultHandler {
-public:
-  static llvm::Expected<ResultHandler> create(Program &program, const Flags &flags,
-                                              ArrayRef<Tensor> arguments);
+/// `parameter` supplies the element type where an npy file cannot, and the type of a bare number.
+llvm::Expected<Tensor> parseValue(StringRef text, const Parameter &parameter);
 
-  /// Prints or writes each result, then compares it as `--expected_output` and `--verify` ask.
-  llvm::Error handle(ArrayRef<Tensor> results) const;
+/// The file that alone gives a value its type, if any.
+StringRef typedFileOf(StringRef value);
 
-private:
-  ResultHandler(const Program &program, const Flags &flags) : program(&program), flags(&flags) {}
+/// Says that `subject` is not of the type of its value, which may have come from `file`.
+llvm::Error wrongType(const Program &program, const Twine &subject, const TensorSpec &declared,
+                      const TensorSpec &given, StringRef file);
 
-  llvm::Error write(ArrayRef<Tensor> results) const;
-
-  const Program *program;
-  const Flags *flags;
-  std::vector<Tensor> expected;
-  std::vector<Tensor> reference;
-};
-
-using Caller = llvm::Error (*)(const Flags &, Program &, ArrayRef<Tensor> arguments,
-                               const ResultHandler &);
-
-/// Loads the program, gathers its arguments from `--parameters` and `--input`, and passes them to
-/// `caller`. `bench` may leave out the last arguments, which are then random.
-llvm::Error loadAndCall(const Flags &flags, CacheUse cacheUse, Caller caller);
+/// Gives "1 input" or "2 inputs".
+std::string counted(size_t count, StringRef noun);
 
 } // namespace kina::cli

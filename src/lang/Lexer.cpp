@@ -70,6 +70,8 @@ private:
       return take(Token::Symbol, 1);
     if (llvm::isPrint(at(0)))
       return invalid(1, "unexpected character " + quoted(rest.take_front(1)));
+    if (llvm::isASCII(at(0)))
+      return invalid(1, "unexpected control character 0x" + llvm::toHex(rest.take_front(1)));
     size_t length = skip(1, [](char c) { return !llvm::isASCII(c); });
     return invalid(length, "outside strings and comments, Kina is written in ASCII");
   }

@@ -15,6 +15,7 @@ namespace Section = mlir::bytecode::Section;
 namespace {
 
 struct Layout {
+  uint64_t version = 0;
   StringRef producer;
   std::array<StringRef, Section::kNumSections> sections;
   llvm::Align alignment;
@@ -22,6 +23,7 @@ struct Layout {
 
 } // namespace
 
+static constexpr char kDamaged[] = "its bytecode is cut short or damaged; write it again";
 static constexpr char kTooNew[] =
     "its bytecode is newer than MLIR " LLVM_VERSION_STRING "; save the module as text";
 
@@ -58,26 +60,45 @@ static bool findSections(StringRef file, StringRef rest, Layout &layout) {
   return !layout.sections[Section::kIR].empty();
 }
 
-/// The reader sizes its tables by the counts that open these sections.
-static bool areCountsPossible(const Layout &layout) {
-  auto fits = [&](Section::ID id, int counts) {
-    StringRef section = layout.sections[id];
-    for (; counts > 0; --counts)
-      if (takeNumber(section).value_or(UINT64_MAX) > layout.sections[id].size())
-        return false;
-    return true;
-  };
-  return fits(Section::kString, 1) && fits(Section::kDialect, 1) &&
-         fits(Section::kAttrTypeOffset, 2) &&
-         (layout.sections[Section::kProperties].empty() || fits(Section::kProperties, 1));
+/// Takes a count of things that each need a byte of `section`. The reader allocates that many.
+static std::optional<uint64_t> takeCount(StringRef &section) {
+  std::optional<uint64_t> count = takeNumber(section);
+  return count && *count <= section.size() ? count : std::nullopt;
 }
 
-/// Later releases of MLIR give the builtin dialect a version, which its entry's low bit announces.
-static bool hasVersionedDialect(StringRef section) {
-  for (uint64_t count = takeNumber(section).value_or(0); count > 0; --count)
-    if (takeNumber(section).value_or(0) & 1)
-      return true;
-  return false;
+/// Attributes and then types are listed in groups, which the reader lets overrun their count.
+static bool isOffsetTableSound(StringRef section) {
+  for (std::optional<uint64_t> left : {takeCount(section), takeCount(section)}) {
+    if (!left)
+      return false;
+    while (*left > 0) {
+      std::optional<uint64_t> dialect = takeNumber(section), size = takeCount(section);
+      if (!dialect || !size || *size > *left)
+        return false;
+      for (*left -= *size; *size > 0; --*size)
+        takeNumber(section);
+    }
+  }
+  return true;
+}
+
+static llvm::Error checkTables(Layout layout) {
+  StringRef &dialects = layout.sections[Section::kDialect];
+  StringRef &properties = layout.sections[Section::kProperties];
+  std::optional<uint64_t> dialectCount = takeCount(dialects);
+  for (uint64_t i = 0; i < dialectCount; ++i) {
+    // Later releases of MLIR give the builtin dialect a version, which the low bit announces.
+    bool isFlagged = takeNumber(dialects).value_or(0) & 1;
+    if (isFlagged && layout.version >= mlir::bytecode::kDialectVersioning)
+      return createStringError(kTooNew);
+  }
+  bool countsOps = layout.version >= mlir::bytecode::kElideUnknownBlockArgLocation;
+  if (dialectCount && (!countsOps || takeCount(dialects)) &&
+      takeCount(layout.sections[Section::kString]) &&
+      (properties.empty() || takeCount(properties)) &&
+      isOffsetTableSound(layout.sections[Section::kAttrTypeOffset]))
+    return llvm::Error::success();
+  return createStringError(kDamaged);
 }
 
 /// Only a dialect's own library knows how its ops store their attributes. Kina has its own
@@ -95,18 +116,17 @@ static llvm::Error checkDialects(const Layout &layout) {
 llvm::Expected<SourceBuffer> prepareBytecode(SourceBuffer file) {
   constexpr size_t kMagicBytes = 4;
   StringRef bytes = file->getBuffer(), rest = bytes.drop_front(kMagicBytes);
-  uint64_t version = takeNumber(rest).value_or(0);
-  if (version > mlir::bytecode::kVersion)
-    return createStringError(kTooNew);
   Layout layout;
+  layout.version = takeNumber(rest).value_or(0);
+  if (layout.version > mlir::bytecode::kVersion)
+    return createStringError(kTooNew);
   std::tie(layout.producer, rest) = rest.split('\0');
-  if (!findSections(bytes, rest, layout) || !areCountsPossible(layout))
-    return createStringError("its bytecode is cut short or damaged; write it again");
+  if (!findSections(bytes, rest, layout))
+    return createStringError(kDamaged);
   if (llvm::Error error = checkDialects(layout))
     return error;
-  if (version >= mlir::bytecode::kDialectVersioning &&
-      hasVersionedDialect(layout.sections[Section::kDialect]))
-    return createStringError(kTooNew);
+  if (llvm::Error error = checkTables(layout))
+    return error;
   if (llvm::isAddrAligned(layout.alignment, bytes.data()))
     return file;
   auto aligned = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(

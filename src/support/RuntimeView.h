@@ -4,8 +4,6 @@
 #include "formats/TensorView.h"
 #include "support/Tensor.h"
 
-#include "llvm/Support/Error.h"
-
 namespace kina {
 
 inline rt::TensorView viewOf(const TensorSpec &type, const char *data = nullptr) {
@@ -20,12 +18,6 @@ inline SmallVector<rt::TensorView> viewsOf(ArrayRef<Tensor> tensors) {
 
 inline SmallVector<const char *> cStringsOf(ArrayRef<std::string> strings) {
   return llvm::map_to_vector(strings, [](const std::string &string) { return string.c_str(); });
-}
-
-inline llvm::Expected<Tensor> allocateOrFail(const TensorSpec &type) {
-  if (std::optional<Tensor> tensor = Tensor::allocate(type))
-    return *tensor;
-  return llvm::createStringError("not enough memory for " + spelling(type));
 }
 
 } // namespace kina

@@ -66,9 +66,15 @@ static bool isVhloText(StringRef text) {
 
 static llvm::Error checkIsProgram(StringRef text) {
   FileKind kind = kindOf(text);
-  // A stray control character is for the parsers to report, at its place.
-  if (kind != FileKind::Text && (kind != FileKind::Unknown || text.contains('\0')))
+  if (kind != FileKind::Text && kind != FileKind::Unknown)
     return refuse(kind);
+  // Other control characters are for the parsers to report.
+  if (StringRef before = text.take_front(text.find('\0')); before.size() != text.size()) {
+    if (kindOf(before) != FileKind::Text)
+      return refuse(FileKind::Unknown);
+    return createStringError("line " + llvm::Twine(before.count('\n') + 1) + " has a NUL byte; " +
+                             remedyFor(FileKind::Unknown));
+  }
   if (isVhloText(text))
     return refuse(FileKind::Vhlo);
   if (text.starts_with("HloModule "))

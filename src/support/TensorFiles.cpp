@@ -5,6 +5,8 @@
 #include "formats/TensorFile.h"
 #include "support/RuntimeView.h"
 
+#include "llvm/Support/FileSystem.h"
+
 namespace kina {
 
 static llvm::Error cannot(StringRef verb, StringRef path, const rt::Message &cause) {
@@ -124,6 +126,10 @@ llvm::Expected<std::vector<std::string>> listSafetensors(const std::string &path
 
 llvm::Expected<std::vector<Tensor>>
 readSafetensors(const std::string &path, ArrayRef<std::string> names, Residence residence) {
+  // Its names were listed before the program was compiled.
+  if (!llvm::sys::fs::is_regular_file(path))
+    return llvm::createStringError("cannot read '" + path +
+                                   "' a second time; weights must be in a file, not a pipe");
   rt::InputFile file;
   rt::Safetensors index;
   rt::Message cause;

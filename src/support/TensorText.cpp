@@ -42,6 +42,12 @@ static const llvm::fltSemantics &semanticsOf(kina_element_type element) {
   }
 }
 
+static llvm::Expected<Tensor> allocateOrFail(const TensorSpec &type) {
+  if (std::optional<Tensor> tensor = Tensor::allocate(type))
+    return *tensor;
+  return createStringError("not enough memory for " + spelling(type));
+}
+
 /// Sets number `index` of a tensor that began as zeros.
 static void storeNumber(Tensor &tensor, int64_t index, uint64_t bits) {
   int64_t width = storageBits(tensor.element()) / numbersPerElement(tensor.element());

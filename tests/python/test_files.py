@@ -197,6 +197,7 @@ def stablehlo_bytecode():
         (stablehlo_bytecode, "bytecode of the stablehlo dialect"),
         (lambda: MLIR_TEXT.encode("utf-16")[:-1], "its UTF-16 is cut short"),
         (lambda: MLIR_TEXT.encode("utf-16-le"), "UTF-16 with a byte-order mark"),
+        (lambda: MLIR_TEXT.encode() + "// >>".encode("utf-16-le"), "line 6 has a NUL byte"),
         (lambda: codecs.BOM_UTF16_LE, "it is an empty file"),
     ],
 )
@@ -216,11 +217,20 @@ def test_bytecode_is_aligned_and_its_counts_are_not_trusted(tmp_path):
     path = tmp_path / "a.mlirbc"
     path.write_bytes(bytecode)
     assert kina("run", path, "--target=ref").stdout.endswith("2xf32=1 2\n")
-    # A section of strings, nine bytes long, that claims to have 2**40.
-    greedy = b"\x00\x13\x00" + (1 << 40).to_bytes(8, "little")
-    for damaged in (bytecode[:4], bytecode[:40], bytecode[:-1], bytecode + greedy):
+    # Sections of nine bytes that claim 2**40 strings, dialects, attributes or properties.
+    greedy = [bytes([id_, 0x13, 0]) + (1 << 40).to_bytes(8, "little") for id_ in (0, 1, 3, 8)]
+    for damaged in (bytecode[:4], bytecode[:40], bytecode[:-1], *map(bytecode.__add__, greedy)):
         path.write_bytes(damaged)
         assert "its bytecode is cut short or damaged" in kina("check", path, status=1).stderr
+
+
+def test_weights_in_a_pipe_are_refused(tmp_path):
+    write_safetensors(tmp_path / "w", {"0": X})
+    (tmp_path / "id.mlir").write_text(IDENTITY)
+    command = [KINA, "run", tmp_path / "id.mlir", "--target=ref", "--parameters=/dev/stdin"]
+    weights = (tmp_path / "w").read_bytes()
+    done = subprocess.run(command, input=weights, capture_output=True, check=False)
+    assert b"weights must be in a file, not a pipe" in done.stderr
 
 
 def test_f64_for_f32_is_named_with_its_fix(tmp_path):

@@ -221,9 +221,10 @@ def test_each_error_is_reported_once_and_causes_no_other(tmp_path, text):
         ("-" * 100_000 + "1", "nested too deeply"),
         ("1" + " + 1" * 100_000, "too long"),
         ("x\xff", "ASCII"),
+        ("\x1b[1m1", "control character 0x1B"),
         ("let a = 1 in\n" + "let a = (a, a) in\n" * 64 + "a", "over 1000000 parts"),
     ],
-    ids=["empty", "parentheses", "signs", "sum", "binary", "doubling"],
+    ids=["empty", "parentheses", "signs", "sum", "binary", "colour", "doubling"],
 )
 def test_extreme_text_gets_a_short_error(tmp_path, text, cause):
     errors = check(tmp_path, text)

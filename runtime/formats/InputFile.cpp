@@ -1,4 +1,4 @@
-#include "formats/File.h"
+#include "formats/InputFile.h"
 
 #include "base/Pages.h"
 
@@ -85,11 +85,6 @@ void InputFile::evict(Span part) const {
 Span InputFile::release() {
   ownsMemory = false;
   return {memory, mappedBytes};
-}
-
-bool hasSuffix(const char *path, const char *suffix) {
-  size_t length = strlen(path), suffixLength = strlen(suffix);
-  return length >= suffixLength && strcmp(path + length - suffixLength, suffix) == 0;
 }
 
 } // namespace kina::rt

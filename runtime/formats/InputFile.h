@@ -35,6 +35,4 @@ private:
   bool ownsMemory = true;
 };
 
-bool hasSuffix(const char *path, const char *suffix);
-
 } // namespace kina::rt

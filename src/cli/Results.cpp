@@ -1,0 +1,120 @@
+#include "cli/Results.h"
+
+#include "cli/Process.h"
+#include "cli/Progress.h"
+#include "cli/Ranks.h"
+#include "cli/Values.h"
+#include "support/OutputFiles.h"
+#include "support/TensorText.h"
+
+namespace kina::cli {
+
+using llvm::Error;
+using llvm::Expected;
+
+static Error checkResultCount(const Program &program, StringRef flag, size_t given) {
+  size_t count = program.signature.results.size();
+  if (given == 0 || given == count)
+    return Error::success();
+  return program.error("@" + program.signature.name + " has " + counted(count, "result") +
+                       ", but " + flag + " was given " + counted(given, "time"));
+}
+
+Expected<ResultHandler> ResultHandler::create(Program &program, const Flags &flags,
+                                              ArrayRef<Tensor> arguments) {
+  if (Error error = checkResultCount(program, "--output", flags.outputs.size()))
+    return error;
+  if (Error error = checkResultCount(program, "--expected_output", flags.expectedOutputs.size()))
+    return error;
+  std::vector<std::string> paths;
+  for (StringRef output : flags.outputs) {
+    if (output.size() > 1 && output.consume_front("@"))
+      paths.push_back(output.str());
+    else if (!output.empty() && output != "-")
+      return llvm::createStringError("--output takes @PATH, '-' or nothing, not '" + output + "'");
+  }
+  if (Error error = isFirstRank() ? checkWritable(paths) : Error::success())
+    return error;
+
+  ResultHandler handler(program, flags);
+  for (auto [position, text] : llvm::enumerate(flags.expectedOutputs)) {
+    if (!isFirstRank())
+      break;
+    const Parameter &result = program.signature.results[position];
+    Expected<Tensor> value = parseValue(text, result);
+    if (!value)
+      return program.error("expected output " + Twine(position) + ": " +
+                           toString(value.takeError()));
+    if (StringRef file = typedFileOf(text);
+        !file.empty() && !conformsTo(value->type(), result.type))
+      return wrongType(program, "result " + Twine(position) + " of @" + program.signature.name,
+                       result.type, value->type(), file);
+    handler.expected.push_back(*value);
+  }
+  if (flags.verify && program.library) {
+    showProgress("interpreting @" + program.signature.name + " for --verify");
+    SilencedOutput silence;
+    if (Error error = program.reference->interpret(arguments).moveInto(handler.reference))
+      return error;
+  }
+  return handler;
+}
+
+Error ResultHandler::write(ArrayRef<Tensor> results) const {
+  showProgress("writing the results");
+  std::vector<NewFile> files;
+  for (auto [output, result] : llvm::zip(flags->outputs, results))
+    if (output.starts_with('@'))
+      files.emplace_back(output.substr(1), result);
+  if (Error error = replaceFiles(files))
+    return error;
+  if (flags->command != Command::Run)
+    return Error::success();
+  for (auto [position, result] : llvm::enumerate(results)) {
+    StringRef output = flags->outputs.empty() ? StringRef("-") : flags->outputs[position];
+    if (output == "-")
+      puts(formatTensor(result, flags->printedElementLimit).c_str());
+    else if (!output.empty())
+      puts((spelling(result.type()) + "=" + output.str()).c_str());
+  }
+  return Error::success();
+}
+
+static Tolerance toleranceOfExpected(kina_element_type element) {
+  return {element == KINA_F16 ? 1e-3 : element == KINA_BF16 ? 1e-2 : 1e-4, 1e-5};
+}
+
+/// The targets may add in different orders, so an element may be off by a small part of what the
+/// tensor's elements typically are, however near zero it is itself.
+static Tolerance toleranceOfReference(const Tensor &reference) {
+  double relative = 1e-3;
+  if (reference.element() == KINA_F64 || reference.element() == KINA_COMPLEX_F64)
+    relative = 1e-9;
+  else if (storageBits(reference.element()) <= 16)
+    relative = reference.element() == KINA_F16    ? 1e-2
+               : reference.element() == KINA_BF16 ? 5e-2
+                                                  : 0.25;
+  // The floor is for tensors that would be all zeros but for rounding.
+  return {relative * std::max(typicalMagnitude(reference), 1e-2), relative};
+}
+
+Error ResultHandler::handle(ArrayRef<Tensor> results) const {
+  if (Error error = isFirstRank() ? write(results) : Error::success())
+    return error;
+
+  Error errors = Error::success();
+  auto compare = [&](size_t position, const Tensor &wanted, Tolerance tolerance, StringRef source) {
+    if (std::optional<std::string> difference =
+            findDifference(results[position], wanted, tolerance))
+      errors = joinErrors(std::move(errors),
+                          program->error("result " + Twine(position) + " differs from " + source +
+                                         ": " + *difference));
+  };
+  for (auto [position, wanted] : llvm::enumerate(expected))
+    compare(position, wanted, toleranceOfExpected(wanted.element()), "the expected output");
+  for (auto [position, wanted] : llvm::enumerate(reference))
+    compare(position, wanted, toleranceOfReference(wanted), "the reference interpreter's");
+  return errors;
+}
+
+} // namespace kina::cli
