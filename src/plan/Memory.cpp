@@ -95,7 +95,8 @@ private:
   bool canHost(const Buffer *buffer, Type type) const {
     if (!cast<ShapedType>(type).hasStaticShape())
       return reuseMemory && buffer->kind == Buffer::Kind::Slot;
-    return reuseMemory &&
+    // A value may have changed its size on its way through a dynamic type.
+    return reuseMemory && buffer->bytes == staticBytes(cast<RankedTensorType>(type)) &&
            (buffer->kind == Buffer::Kind::Arena || buffer->kind == Buffer::Kind::Result);
   }
 
