@@ -94,20 +94,45 @@ static kina_status bind(kina_context *context, int32_t index, const kina_tensor 
   return KINA_OK;
 }
 
+static bool isOtherTensor(const kina_parameter &parameter, const kina_tensor &given,
+                          const kina_tensor &bound) {
+  for (int32_t dim = 0; given.sizes && dim < parameter.rank; ++dim)
+    if (given.sizes[dim] != bound.sizes[dim])
+      return true;
+  return given.data && given.data != bound.data;
+}
+
 /// Whether a call gives a constant other than the bound one.
 static bool changesConstants(const kina_entry &entry, const EntryState &state,
                              const kina_tensor *arguments) {
-  for (int32_t i = 0; arguments && i < entry.argument_count; ++i) {
-    const kina_tensor &given = arguments[i], &kept = state.arguments[i];
-    if (!isConstant(entry.arguments[i]))
-      continue;
-    if (given.data && given.data != kept.data)
+  for (int32_t i = 0; arguments && i < entry.argument_count; ++i)
+    if (isConstant(entry.arguments[i]) &&
+        isOtherTensor(entry.arguments[i], arguments[i], state.arguments[i]))
       return true;
-    for (int32_t dim = 0; given.sizes && dim < entry.arguments[i].rank; ++dim)
-      if (given.sizes[dim] != kept.sizes[dim])
-        return true;
-  }
   return false;
+}
+
+/// Binds the constants that a call gives, beside those that it leaves as they are bound.
+static kina_status bindAgain(kina_context *context, int32_t index, const kina_tensor *arguments) {
+  const kina_entry &entry = program.library.entries[index];
+  const EntryState &state = context->entries[index];
+  auto *merged =
+      static_cast<kina_tensor *>(__builtin_alloca(entry.argument_count * sizeof(kina_tensor)));
+  for (int32_t i = 0; i < entry.argument_count; ++i) {
+    const kina_parameter &parameter = entry.arguments[i];
+    const kina_tensor &bound = state.arguments[i];
+    merged[i] = arguments[i];
+    if (!isConstant(parameter) || arguments[i].data || isOtherTensor(parameter, merged[i], bound))
+      continue;
+    bool mayBeFreed = parameter.flags & KINA_PARAMETER_READ_BY_BINDING &&
+                      !(parameter.flags & KINA_PARAMETER_READ_BY_CALLS) &&
+                      !program.weights_reader->holds(context, bound.data);
+    if (mayBeFreed && bytesOf(parameter, bound) != 0)
+      return refuse(context, entry, Role::Argument, i,
+                    "needs its data again, since another constant has changed");
+    merged[i] = bound;
+  }
+  return bind(context, index, merged);
 }
 
 static void swapBlocks(Slot &slot) {
@@ -193,7 +218,9 @@ void kina_rt_constant_read(kina_context *context, int64_t argument) {
   const kina_tensor &tensor = context->entries[entry].arguments[argument];
   int64_t bytes = bytesOf(program.library.entries[entry].arguments[argument], tensor);
   const kina_io &io = context->options.io;
-  if (!program.weights_reader->evict(context, tensor.data, bytes) && io.constant_read)
+  if (program.weights_reader->holds(context, tensor.data))
+    program.weights_reader->evict(context, tensor.data, bytes);
+  else if (io.constant_read)
     io.constant_read(io.user, entry, int32_t(argument));
 }
 
@@ -246,7 +273,7 @@ kina_status kina_rt_call(kina_context *context, int32_t index, const kina_tensor
         return status;
   protectArguments(context, entry, arguments);
   if (!state.isBound || (state.hasConstants && changesConstants(entry, state, arguments)))
-    if (kina_status status = bind(context, index, arguments))
+    if (kina_status status = (state.isBound ? bindAgain : bind)(context, index, arguments))
       return status;
   if (state.hasConstants || !arguments) {
     for (int32_t i = 0; i < entry.argument_count; ++i)

@@ -146,18 +146,19 @@ kina_status findWeight(kina_context *context, const kina_entry &entry, int32_t p
   return KINA_OK;
 }
 
-bool evictWeight(const kina_context *context, const void *data, size_t bytes) {
+bool holdsWeight(const kina_context *context, const void *data) {
   const auto *weights = findState<Weights>(context);
   if (!weights)
     return false;
-  if (weights->file.holds(data)) {
-    weights->file.evict({static_cast<const char *>(data), bytes});
-    return true;
-  }
   for (Copy *each = weights->copies; each; each = each->next)
     if (each->data() == data)
       return true;
-  return false;
+  return weights->file.holds(data);
+}
+
+void evictWeight(const kina_context *context, const void *data, size_t bytes) {
+  if (const auto *weights = findState<Weights>(context); weights && weights->file.holds(data))
+    weights->file.evict({static_cast<const char *>(data), bytes});
 }
 
 void evictWeights(const kina_context *context) {
@@ -169,4 +170,5 @@ void evictWeights(const kina_context *context) {
 } // namespace kina::rt
 
 const kina_weights_reader kina_rt_weights_reader = {kina::rt::openWeights, kina::rt::findWeight,
-                                                    kina::rt::evictWeight, kina::rt::evictWeights};
+                                                    kina::rt::holdsWeight, kina::rt::evictWeight,
+                                                    kina::rt::evictWeights};

@@ -10,8 +10,10 @@ struct kina_weights_reader {
   /// Fills in `data` and `sizes` of one constant argument.
   kina_status (*find)(kina_context *context, const kina_entry &entry, int32_t position,
                       kina_tensor &tensor);
-  /// Whether `data` came from `find`. If it is part of the mapped file, gives up its pages.
-  bool (*evict)(const kina_context *context, const void *data, size_t bytes);
+  /// Whether `data` came from `find`.
+  bool (*holds)(const kina_context *context, const void *data);
+  /// Gives up the pages of what came from `find`, if it is part of the mapped file.
+  void (*evict)(const kina_context *context, const void *data, size_t bytes);
   /// Gives up all the file's pages. Those that calls read come back.
   void (*evictAll)(const kina_context *context);
 };

@@ -125,6 +125,32 @@ TEST(Library, BindsAgainWhenAConstantMoves) {
   }
 }
 
+TEST(Library, AConstantThatMovesLeavesTheOthersAsTheyAreBound) {
+  std::shared_ptr<Library> library = compile(R"(
+!t = tensor<8xf32>
+func.func @main(%packed: !t {kina.constant}, %read: !t {kina.constant}, %x: !t) -> !t {
+  %squares = stablehlo.multiply %packed, %packed : !t
+  %scaled = stablehlo.multiply %x, %read : !t
+  %y = stablehlo.add %squares, %scaled : !t
+  return %y : !t
+})");
+  const kina_library &table = library->interface();
+  kina_context *context = nullptr;
+  ASSERT_EQ(table.create(nullptr, &context), KINA_OK);
+  std::vector<float> twos(8, 2), threes(8, 3), x(8, 10), y(8);
+  auto call = [&](float *packed, float *read) {
+    kina_tensor arguments[] = {{packed}, {read}, {x.data()}}, result{y.data()};
+    return table.call(context, 0, arguments, &result) == KINA_OK ? y[7] : -1;
+  };
+  EXPECT_EQ(call(twos.data(), twos.data()), 2 * 2 + 10 * 2);
+  EXPECT_EQ(call(threes.data(), nullptr), 3 * 3 + 10 * 2);
+  EXPECT_EQ(call(nullptr, threes.data()), -1);
+  EXPECT_STREQ(table.error_message(context),
+               "argument 0 of @main needs its data again, since another constant has changed");
+  EXPECT_EQ(call(nullptr, nullptr), 3 * 3 + 10 * 2);
+  table.destroy(context);
+}
+
 TEST(Library, AResultMayBeTheNextCallsArgument) {
   Caller caller;
   int64_t size = 0;
