@@ -6,4 +6,7 @@ namespace kina::rt {
 /// `mpirun`, at most its share of its host's.
 int availableCores();
 
+/// The whole cores that the cgroups' quotas allow, or INT_MAX. `root` is as for `forEachCgroup`.
+int coresOfQuota(const char *root = "");
+
 } // namespace kina::rt

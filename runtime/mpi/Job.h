@@ -1,8 +1,8 @@
 // One rank's part in a job.
 #pragma once
 
+#include "base/Launch.h"
 #include "formats/ElementType.h"
-#include "mpi/Launch.h"
 #include "mpi/OpenMpi.h"
 
 namespace kina::rt {

@@ -164,7 +164,7 @@ def test_eight_callers_are_clean_under_thread_sanitizer(layer):
     flags = ["-fsanitize=thread", "-O1", "-g", "-w", "-c"]
     execute(layer, "clang-22", *flags, "model.ll")
     flags += ["-std=c++20", "-fno-exceptions", "-fno-rtti", f"-I{runtime}", f"-I{runtime}/include"]
-    execute(layer, "clang-22", *flags, *parts, runtime / "mpi/Launch.cpp")
+    execute(layer, "clang-22", *flags, *parts)
     flags = ["-fsanitize=thread", "-Dmodel_library=kina_query_library"]
     build(layer, *flags, SOURCES / "callers.c", *layer.glob("*.o"))
     assert execute(layer, "./program").stderr == ""

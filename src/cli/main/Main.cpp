@@ -1,10 +1,10 @@
 #include "base/Cores.h"
+#include "base/Launch.h"
 #include "cli/Commands.h"
 #include "cli/Crash.h"
 #include "cli/Help.h"
 #include "cli/Process.h"
 #include "cli/Progress.h"
-#include "mpi/Launch.h"
 #include "support/TensorFiles.h"
 
 using namespace kina;

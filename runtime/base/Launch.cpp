@@ -1,4 +1,4 @@
-#include "mpi/Launch.h"
+#include "base/Launch.h"
 
 #include <sched.h>
 #include <stdio.h>
