@@ -1,6 +1,7 @@
 // Moves the casts and transposes in front of a contraction into it, so that every spelling of a
 // mixed-precision product reaches the encoding in one form, with its operands still narrow.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"

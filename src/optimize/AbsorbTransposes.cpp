@@ -2,7 +2,8 @@
 // undoes what a named product's fixed layout puts around it, so its spelling decides nothing.
 
 #include "core/Contraction.h"
-#include "optimize/NamedOps.h"
+#include "core/Lowered.h"
+
 #include "optimize/Steps.h"
 
 namespace kina {

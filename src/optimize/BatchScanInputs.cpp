@@ -1,6 +1,7 @@
 // A recurrent loop multiplies one vector of its input by fixed weights at each step. Doing all the
 // slices first makes that one large product, and leaves the threads less to hand over in the loop.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"

@@ -1,7 +1,5 @@
 #include "optimize/Casts.h"
 
-#include "core/Lowered.h"
-
 namespace kina {
 
 static bool isElementCast(Operation *op) {
@@ -51,37 +49,6 @@ Value createCastGeneric(Builder &b, Value tensor, ArrayRef<Operation *> casts) {
     }
     return element;
   });
-}
-
-bool fitsInI16(Value scalar) {
-  // Scalars, and tensors of which every element must fit.
-  llvm::SetVector<Value> pending;
-  pending.insert(scalar);
-  for (size_t next = 0; next < pending.size(); ++next) {
-    Value value = pending[next];
-    Operation *op = value.getDefiningOp();
-    auto generic = dyn_cast<linalg::GenericOp>(op ? op : value.getParentBlock()->getParentOp());
-    if (generic && !op) {
-      OpOperand *operand = generic.getMatchingOpOperand(cast<BlockArgument>(value));
-      if (generic.isDpsInit(operand))
-        return false;
-      pending.insert(operand->get());
-    } else if (generic && !isReduction(generic)) {
-      pending.insert(
-          generic.getBody()->getTerminator()->getOperand(cast<OpResult>(value).getResultNumber()));
-    } else if (isa_and_nonnull<tensor::InsertSliceOp>(op)) {
-      pending.insert_range(op->getOperands().take_front(2));
-    } else if (isa_and_nonnull<ReshapeOp, tensor::ExtractSliceOp>(op)) {
-      pending.insert(op->getOperand(0));
-    } else if (isa_and_nonnull<arith::ExtSIOp, arith::ExtUIOp>(op)) {
-      if (op->getOperand(0).getType().getIntOrFloatBitWidth() > (isa<arith::ExtSIOp>(op) ? 16 : 15))
-        return false;
-    } else if (!isa_and_nonnull<tensor::EmptyOp>(op) &&
-               !llvm::isInt<16>(getConstantIntValue(value).value_or(INT64_MAX))) {
-      return false;
-    }
-  }
-  return true;
 }
 
 } // namespace kina

@@ -17,8 +17,4 @@ CastChain findCasts(Value value);
 /// Applies `casts` to each element, in one element-wise linalg.generic.
 Value createCastGeneric(Builder &b, Value tensor, ArrayRef<Operation *> casts);
 
-/// Whether an integer in a generic's body is known to fit in an i16, because it was widened there
-/// or before any views and padding.
-bool fitsInI16(Value scalar);
-
 } // namespace kina

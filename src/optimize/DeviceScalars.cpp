@@ -1,11 +1,12 @@
 // A scalar is the host's, so reading one from the GPU means waiting for it. Here every scalar that
 // comes from the device, and that the host has no need of, becomes a rank-0 tensor again. The host
-// needs those that decide control flow, sizes, offsets and checks.
+// needs those that decide control flow, sizes, offsets and checks. This follows
+// `prepareForPlanning`, so while loops have been rotated and there are no barriers.
 
-#include "optimize/DeviceScalars.h"
+#include "optimize/Rewriting.h"
+#include "optimize/Steps.h"
 
 #include "core/Placement.h"
-#include "optimize/Steps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/RegionUtils.h"

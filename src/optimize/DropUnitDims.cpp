@@ -1,6 +1,7 @@
 // With no dimension of size one anywhere, most reshapes vanish, and a slice drops exactly those
 // dimensions whose static size is one. Ops are first adapted to the new types, which are then set.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "llvm/ADT/TypeSwitch.h"

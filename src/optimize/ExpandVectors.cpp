@@ -4,7 +4,7 @@
 #include "core/Contraction.h"
 #include "optimize/Casts.h"
 #include "optimize/NamedOps.h"
-#include "optimize/Steps.h"
+#include "optimize/Rewriting.h"
 
 namespace kina {
 

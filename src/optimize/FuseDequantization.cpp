@@ -4,6 +4,7 @@
 // program says.
 
 #include "optimize/Constness.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"

@@ -4,6 +4,7 @@
 #include "optimize/Steps.h"
 
 #include "core/Entry.h"
+#include "core/Lowered.h"
 
 namespace kina {
 namespace {

@@ -1,4 +1,5 @@
 #include "optimize/Constness.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 namespace kina {

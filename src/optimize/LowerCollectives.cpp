@@ -1,5 +1,7 @@
+// Collectives become calls of the runtime, which runtime/services/Collectives.cpp describes.
+
 #include "core/Collectives.h"
-#include "optimize/Collectives.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 #include "support/Diagnostics.h"
 #include "support/Signature.h"

@@ -1,3 +1,4 @@
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"

@@ -1,4 +1,6 @@
-#include "optimize/LowerEffects.h"
+// Print, load and save become calls of the runtime, which runtime/services/Request.h describes.
+
+#include "optimize/Steps.h"
 
 #include "core/Builder.h"
 #include "support/Diagnostics.h"
@@ -67,16 +69,11 @@ void lower(SaveOp save) {
   request.send("kina_rt_save", save.getIsUnsigned());
 }
 
-/// A mapping lasts for the whole call, so a load that may repeat copies instead.
-bool mayRepeat(LoadOp load) {
-  return load->getParentOfType<LoopLikeOpInterface>() ||
-         load->getParentOfType<func::FuncOp>().isPrivate();
-}
-
 void lower(LoadOp load) {
   Request request(load);
   request.addFile(load.getPath(), load.getNames(), load.getNumResults());
-  bool maps = load.getOnce() || !mayRepeat(load);
+  // A mapping lasts for the whole call, so a load that may repeat copies instead.
+  bool maps = load.getOnce() || !load->getParentOfType<LoopLikeOpInterface>();
   request.send(maps ? "kina_rt_map" : "kina_rt_load", load.getIsUnsigned(), /*lends=*/maps);
 }
 

@@ -2,6 +2,7 @@
 // one that both maps and reduces, runs as loops over single elements.
 
 #include "optimize/Indexing.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 namespace kina {

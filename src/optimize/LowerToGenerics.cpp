@@ -1,22 +1,9 @@
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace kina {
-
-Value createReshape(Builder &b, Value source, RankedTensorType type, ArrayRef<OpFoldResult> sizes) {
-  SmallVector<Value> dynamicSizes;
-  for (int64_t dim = 0; dim < type.getRank(); ++dim)
-    if (type.isDynamicDim(dim))
-      dynamicSizes.push_back(b.index(sizes[dim]));
-  return ReshapeOp::create(b, type, source, dynamicSizes);
-}
-
-Value retype(Builder &b, Value value, Type type) {
-  if (value.getType() == type)
-    return value;
-  return createReshape(b, value, cast<RankedTensorType>(type), b.sizes(value));
-}
 
 namespace {
 

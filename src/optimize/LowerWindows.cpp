@@ -1,6 +1,7 @@
 // A window op becomes padding and a generic with a sliding map. The padding costs little: the
 // input's producer writes straight into the padded buffer, and only the border is filled.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"

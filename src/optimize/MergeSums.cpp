@@ -1,10 +1,11 @@
-// A sum waits for later ones, and so does whatever is computed from it, until another sum or an
-// effect needs one of those values.
+// A message's cost is mostly its latency, so small sums over ranks are sent as one. A sum waits for
+// later ones, and so does whatever is computed from it, until another sum or an effect needs one of
+// those values. Nothing here looks at the target, so ranks on different processors send alike.
 
 #include "core/Collectives.h"
 #include "core/Lowered.h"
-#include "optimize/Collectives.h"
 #include "optimize/Constness.h"
+#include "optimize/Steps.h"
 
 #include "llvm/ADT/MapVector.h"
 

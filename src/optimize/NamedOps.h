@@ -17,9 +17,6 @@ void liftContractions(ModuleOp module);
 /// Turns matvec, vecmat and their batch forms into products of matrices.
 void expandVectors(ModuleOp module);
 
-/// The pipeline's step that folds a transpose of a contraction's result into it.
-void absorbTransposes(func::FuncOp function);
-
 /// Erases the op that gives `value` if nothing uses it, and so on with its operands.
 void eraseIfUnused(Value value);
 

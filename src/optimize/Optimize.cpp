@@ -2,10 +2,6 @@
 
 #include "core/Inline.h"
 #include "core/Placement.h"
-#include "optimize/Collectives.h"
-#include "optimize/DeviceScalars.h"
-#include "optimize/GpuOperands.h"
-#include "optimize/LowerEffects.h"
 #include "optimize/NamedOps.h"
 #include "optimize/Steps.h"
 #include "optimize/expand/Expand.h"

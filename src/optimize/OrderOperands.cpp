@@ -2,7 +2,7 @@
 // is contiguous along neither, as OIHW weights are, would waste most of each memory transaction. If
 // many tiles read it, it is first copied into order. The copy is hoisted with constants.
 
-#include "optimize/GpuOperands.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"
@@ -37,8 +37,7 @@ static void putInOrder(const Contraction &contraction, int side) {
   Builder b(generic);
   AffineMap ordered = b.projection(loops.size(), order);
   AffineMap read = maps[side].compose(inverseAndBroadcastProjectedPermutation(ordered));
-  Value copy = b.map(sizesFor(order), operand->get(), read,
-                     [](ValueRange x) { return SmallVector<Value>(x); })[0];
+  Value copy = createCopy(b, sizesFor(order), operand->get(), read);
   copy.getDefiningOp()->setAttr(kFreeAttr, b.getBoolAttr(false));
   operand->set(copy);
   maps[side] = ordered;

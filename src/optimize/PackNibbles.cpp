@@ -3,6 +3,7 @@
 // One with dynamic sizes keeps its shape, which is how those cross the interface, and only the
 // first half of its bytes is touched.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Entry.h"

@@ -1,7 +1,7 @@
 // Storing a padded tensor takes a dispatch for each strip of its border. On a GPU it is cheaper for
 // the windows that read it to test their indices, so the padding becomes a view.
 
-#include "optimize/GpuOperands.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Free.h"

@@ -1,5 +1,6 @@
 // The last rewrites, which CSE would undo.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 namespace kina {

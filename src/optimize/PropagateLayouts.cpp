@@ -2,6 +2,7 @@
 // of it. This moves the transposes that follow a convolution past whatever comes next, until they
 // cancel those of the next convolution. What is left is a view, which its users read in place.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"
@@ -11,8 +12,6 @@
 
 namespace kina {
 namespace {
-
-constexpr llvm::StringLiteral kFixedLayoutAttr = "kina.fixed_layout";
 
 /// A tensor's dimensions, from the outermost in memory to the innermost.
 using Order = SmallVector<int64_t>;
@@ -67,12 +66,7 @@ class Propagator {
 public:
   /// Returns whether anything changed.
   bool run(func::FuncOp function) {
-    SmallVector<Operation *> ops;
-    function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      ops.push_back(op);
-      return isa<linalg::GenericOp>(op) ? WalkResult::skip() : WalkResult::advance();
-    });
-    for (Operation *op : ops) {
+    for (Operation *op : collectOuterOps(function)) {
       llvm::TypeSwitch<Operation *>(op)
           .Case<linalg::GenericOp, tensor::ExtractSliceOp, tensor::InsertSliceOp, ReshapeOp>(
               [&](auto typed) { visit(typed); });
@@ -105,8 +99,7 @@ private:
     Sizes sizes(applyPermutation(sizesOf(value), order));
     if (value.getDefiningOp<tensor::EmptyOp>())
       return b.empty(sizes, getElementTypeOrSelf(value));
-    return b.map(sizes, value, inversePermutation(b.projection(order.size(), order)),
-                 [](ValueRange element) { return SmallVector<Value>(element); })[0];
+    return createCopy(b, sizes, value, inversePermutation(b.projection(order.size(), order)));
   }
 
   /// `value` with its dimensions in `order`.
@@ -314,12 +307,6 @@ private:
 };
 
 } // namespace
-
-Value fixLayout(Value result) {
-  if (auto generic = result.getDefiningOp<linalg::GenericOp>())
-    generic->setAttr(kFixedLayoutAttr, UnitAttr::get(result.getContext()));
-  return result;
-}
 
 void propagateLayouts(func::FuncOp function) {
   resolveSizes(function);

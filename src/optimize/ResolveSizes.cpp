@@ -1,4 +1,4 @@
-#include "optimize/Steps.h"
+#include "optimize/Rewriting.h"
 
 namespace kina {
 

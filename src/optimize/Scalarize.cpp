@@ -1,8 +1,8 @@
 // Each op on tiny tensors becomes scalar ops between tensor.extract and tensor.from_elements. Those
 // cancel, so loop counters, offsets and small states never touch memory.
 
-#include "optimize/DeviceScalars.h"
 #include "optimize/Indexing.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -236,11 +236,7 @@ void scalarize(func::FuncOp function) {
 void scalarizeForDevice(func::FuncOp function) {
   splitCarries(function, 1);
   // Users come first, so that what they become shows which elements the host reads.
-  SmallVector<Operation *> ops;
-  function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    ops.push_back(op);
-    return isa<linalg::GenericOp>(op) ? WalkResult::skip() : WalkResult::advance();
-  });
+  SmallVector<Operation *> ops = collectOuterOps(function);
   for (Operation *op : llvm::reverse(ops))
     scalarizeOp(op, llvm::all_of(op->getResults(), isReadByHost) ? kMostElements : 1);
 }

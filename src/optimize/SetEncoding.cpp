@@ -2,8 +2,9 @@
 // becomes its second input; that encoding is what sends the op to the contraction emitter. The
 // copies are ordinary generics, so they fuse with their producers and are hoisted with constants.
 
-#include "optimize/Casts.h"
 #include "optimize/Constness.h"
+#include "optimize/PackOperands.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"
@@ -26,7 +27,7 @@ bool isCastView(Value value) {
     if (value.getDefiningOp()->getNumOperands() == 0 ||
         !isTensor(value.getDefiningOp()->getOperand(0)))
       return false;
-  return value.getDefiningOp() && isFree(value.getDefiningOp());
+  return isFreeValue(value);
 }
 
 /// The dimension of `result` that ends up innermost after the maps that will be its epilogue.
@@ -51,8 +52,7 @@ class Encoder {
 public:
   Encoder(const Contraction &contraction, const Constness &constness, const CpuTarget &target)
       : contraction(contraction), generic(contraction.op), constness(constness), target(target),
-        b(generic), loopSizes(loopSizesOf(generic)), maps(generic.getIndexingMapsArray()),
-        element(getElementTypeOrSelf(generic.getType(0))) {}
+        packer(contraction), element(getElementTypeOrSelf(generic.getType(0))) {}
 
   void run() {
     bool hasTile = element.isF32() || element.isF64() ||
@@ -60,59 +60,28 @@ public:
     if (!hasTile || !chooseColumns())
       return alignWithWindows();
     int rowSide = 1 - columnSide;
-    ArrayRef<int64_t> rowLoops = contraction.freeLoops[rowSide];
-    int64_t rows = extentOf(rowLoops);
-    if (!maps[rowSide].isProjectedPermutation())
-      sumInMemoryOrder(rowSide);
+    int64_t rows = extentOf(contraction.freeLoops[rowSide]);
+    if (isWindowed(rowSide))
+      packer.sumInMemoryOrder(rowSide);
     if (rows >= 0 && rows < kFewestRowsWorthPacking && !isPackedForFree())
       return;
+
     RegisterTile tile = target.registerTile(rows, extentOf(columnLoop), elementBytes(element));
-
     bool staysNarrow = rows >= 0 && rows <= kMostRowsKeptNarrow;
-    if (!staysNarrow && canPair())
-      return encodePairs(tile);
-
-    Operand columns = pack(columnSide, columnLoop, tile.columns,
-                           /*widen=*/!staysNarrow);
-    // The tile broadcasts single elements from the other operand's rows, which is fastest when each
-    // is a plain run along the reduction.
-    Operand other{generic.getInputs()[rowSide], maps[rowSide], /*isWidened=*/false};
-    if (maps[rowSide].isProjectedPermutation() && !rowLoops.empty()) {
-      bool needsCast = !isa<BlockArgument>(contraction.factors[rowSide]) || isCastView(other.value);
-      if (rowLoops.size() == 1 && contiguousLoopOf(rowSide) == rowLoops[0] &&
-          (needsCast || extentOf(columnLoop) < 0 || extentOf(columnLoop) > 2 * tile.columns))
-        other = pack(rowSide, rowLoops[0], tile.rows, /*widen=*/true);
-      else if (repaysRowPanels(rowSide))
-        other = packRows(rowSide, tile.rows);
-      else if (needsCast)
-        other = pack(rowSide, contraction.reductionLoops.back(), /*width=*/1, /*widen=*/true);
+    if (!staysNarrow && canPair()) {
+      Operand pairs = packer.packPairs(rowSide, contraction.reductionLoops.back(), /*width=*/1);
+      return packer.replaceWithPairs(pairs, packer.packPairs(columnSide, columnLoop, tile.columns));
     }
-
-    rebuild(rowSide, other, columns);
+    Operand columns = packer.pack(columnSide, columnLoop, tile.columns, /*widens=*/!staysNarrow);
+    packer.replace(rowSide, prepareRows(rowSide, tile), columns);
   }
 
 private:
-  struct Operand {
-    Value value;
-    AffineMap map;
-    bool isWidened;
-  };
-
-  /// The product of the loops' sizes, or -1 if one is dynamic.
-  int64_t extentOf(ArrayRef<int64_t> loops) const {
-    int64_t extent = 1;
-    for (int64_t loop : loops) {
-      if (!isa<Attribute>(loopSizes[loop]))
-        return -1;
-      extent *= *getConstantIntValue(loopSizes[loop]);
-    }
-    return extent;
-  }
+  int64_t extentOf(ArrayRef<int64_t> loops) const { return packer.extentOf(loops); }
+  bool isWindowed(int side) const { return !packer.mapOf(side).isProjectedPermutation(); }
 
   std::optional<int64_t> contiguousLoopOf(int side) {
-    return contiguousLoop(generic, generic.getDpsInputOperand(side), [](Value value) {
-      return value.getDefiningOp() && isFree(value.getDefiningOp());
-    });
+    return contiguousLoop(generic, generic.getDpsInputOperand(side), isFreeValue);
   }
 
   /// Picks the loop that runs along the tile's vectors: the one that is stored contiguously, unless
@@ -124,7 +93,7 @@ private:
     int64_t lanes = target.lanes(elementBytes(element));
     double bestScore = 0;
     for (int side : {1, 0}) {
-      if (!maps[side].isProjectedPermutation())
+      if (isWindowed(side))
         continue;
       for (int64_t loop : llvm::reverse(contraction.freeLoops[side])) {
         int64_t size = extentOf(loop) < 0 ? lanes : extentOf(loop);
@@ -150,47 +119,32 @@ private:
   /// A depthwise convolution has no tile: its lanes run along the channels of both operands, so its
   /// weights are copied to have them innermost too.
   void alignWithWindows() {
-    int side = maps[0].isProjectedPermutation() ? 0 : 1;
+    int side = isWindowed(0) ? 1 : 0;
     std::optional<int64_t> lanes = contiguousLoopOf(1 - side);
-    if (!maps[side].isProjectedPermutation() || maps[1 - side].isProjectedPermutation() || !lanes ||
+    if (isWindowed(side) || !isWindowed(1 - side) || !lanes ||
         !llvm::is_contained(contraction.batchLoops, *lanes) ||
-        !maps[side].isFunctionOfDim(*lanes) || contiguousLoopOf(side) == lanes)
+        !packer.mapOf(side).isFunctionOfDim(*lanes) || contiguousLoopOf(side) == lanes)
       return;
-    SmallVector<int64_t> order = std::get<0>(layOut(side, *lanes));
-    llvm::erase(order, *lanes);
-    order.push_back(*lanes);
-    auto [sizes, read] = readInOrder(side, order);
-    Value weights = b.map(sizes, generic.getInputs()[side], read,
-                          [&](ValueRange x) { return SmallVector<Value>{widen(side, x[0])}; })[0];
     // First, because panels as the second input would ask for the tile.
-    rebuild(side, encode(weights, order, *lanes, /*width=*/1, /*isWidened=*/true),
-            {generic.getInputs()[1 - side], maps[1 - side], /*isWidened=*/false});
+    packer.replace(side, packer.packWithInnermost(side, *lanes), packer.inPlace(1 - side));
   }
 
-  /// Replaces the op by one whose first input stands for `firstSide`.
-  void rebuild(int firstSide, const Operand &first, const Operand &second) {
-    AffineMap newMaps[] = {first.map, second.map, maps[2]};
-    replaceOp(
-        generic,
-        b.accumulate({first.value, second.value}, generic.getOutputs(), newMaps, [&](ValueRange x) {
-          Value left = first.isWidened ? x[0] : widen(firstSide, x[0]);
-          Value right = second.isWidened ? x[1] : widen(1 - firstSide, x[1]);
-          return SmallVector<Value>{b.add(x[2], b.multiply(left, right))};
-        }));
-  }
-
-  /// Renumbers the reduction loops so that the innermost takes the shortest steps through an
-  /// operand that is read in place.
-  void sumInMemoryOrder(int side) {
-    SmallVector<int64_t> sorted = inMemoryOrder(contraction.reductionLoops, maps[side]);
-    SmallVector<AffineExpr> renamed(b.getMultiDimIdentityMap(loopSizes.size()).getResults());
-    Sizes oldSizes = loopSizes;
-    for (auto [old, loop] : llvm::zip_equal(sorted, contraction.reductionLoops)) {
-      renamed[old] = b.getAffineDimExpr(loop);
-      loopSizes[loop] = oldSizes[old];
-    }
-    for (AffineMap &map : maps)
-      map = map.replaceDimsAndSymbols(renamed, {}, loopSizes.size(), 0);
+  /// The tile broadcasts single elements from these rows, which is fastest when each is a plain run
+  /// along the reduction.
+  Operand prepareRows(int side, RegisterTile tile) {
+    ArrayRef<int64_t> rowLoops = contraction.freeLoops[side];
+    if (isWindowed(side) || rowLoops.empty())
+      return packer.inPlace(side);
+    bool needsCast =
+        !isa<BlockArgument>(contraction.factors[side]) || isCastView(generic.getInputs()[side]);
+    int64_t columns = extentOf(columnLoop);
+    bool isTransposed = rowLoops.size() == 1 && contiguousLoopOf(side) == rowLoops[0];
+    if ((isTransposed && (needsCast || columns < 0 || columns > 2 * tile.columns)) ||
+        repaysRowPanels(side))
+      return packer.packRows(side, tile.rows);
+    if (needsCast)
+      return packer.pack(side, contraction.reductionLoops.back(), /*width=*/1, /*widens=*/true);
+    return packer.inPlace(side);
   }
 
   /// A tile is a few percent faster with its rows in one stream, and a tenth faster if they would
@@ -206,31 +160,6 @@ private:
       return false;
     return columns * std::gcd(rowBytes, kCacheSetBytes) >= 512 * kCacheSetBytes ||
            columns >= kFewestColumns;
-  }
-
-  /// Packs panels of rows, which run through all the row loops.
-  Operand packRows(int side, int64_t height) {
-    ArrayRef<int64_t> rowLoops = contraction.freeLoops[side];
-    if (rowLoops.size() == 1)
-      return pack(side, rowLoops[0], height, /*widen=*/true);
-    auto [order, sizes, read] = layOut(side, rowLoops.back());
-    Value ordered = b.map(sizes, generic.getInputs()[side], read,
-                          [](ValueRange x) { return SmallVector<Value>(x); })[0];
-    if (read.isIdentity())
-      ordered = generic.getInputs()[side];
-    int64_t dim = llvm::find(order, rowLoops.front()) - order.begin();
-    SmallVector<AffineExpr> indices(b.projection(loopSizes.size(), order).getResults());
-    for (int64_t loop : rowLoops.drop_front())
-      indices[dim] = indices[dim] * extentOf(loop) + b.getAffineDimExpr(loop);
-    indices.erase(indices.begin() + dim + 1, indices.begin() + dim + rowLoops.size());
-    sizes.erase(sizes.begin() + dim + 1, sizes.begin() + dim + rowLoops.size());
-    sizes[dim] = b.getIndexAttr(extentOf(rowLoops));
-    auto type = RankedTensorType::get(decomposeMixedValues(sizes).first, element);
-    Value packed =
-        b.map(sizes, createReshape(b, ordered, type, sizes), b.getMultiDimIdentityMap(sizes.size()),
-              [](ValueRange x) { return SmallVector<Value>(x); })[0];
-    setPanels(packed, dim, height);
-    return {packed, AffineMap::get(loopSizes.size(), 0, indices, b.getContext()), true};
   }
 
   /// Whether the copy will be hoisted, and turns strided reads into one stream.
@@ -252,23 +181,11 @@ private:
             !(contiguous && llvm::is_contained(contraction.reductionLoops, *contiguous)));
   }
 
-  /// Repeats on `value` the casts that lead to one side's factor.
-  Value widen(int side, Value value) { return repeatCasts(contraction.factors[side], value); }
-
-  Value repeatCasts(Value last, Value value) {
-    if (isa<BlockArgument>(last))
-      return value;
-    Value operand = repeatCasts(last.getDefiningOp()->getOperand(0), value);
-    Operation *cast = b.clone(*last.getDefiningOp());
-    cast->setOperand(0, operand);
-    return cast->getResult(0);
-  }
-
   /// Whether both factors fit in i16, and the target multiplies those two at a time.
   bool canPair() {
-    AffineExpr depth = b.getAffineDimExpr(contraction.reductionLoops.back());
+    AffineExpr depth = getAffineDimExpr(contraction.reductionLoops.back(), element.getContext());
     auto fits = [&](int side) {
-      ArrayRef<AffineExpr> read = maps[side].getResults();
+      ArrayRef<AffineExpr> read = packer.mapOf(side).getResults();
       auto walks = [&](AffineExpr index) {
         return index.isFunctionOfDim(contraction.reductionLoops.back());
       };
@@ -279,125 +196,17 @@ private:
            extentOf(contraction.reductionLoops.back()) > 1;
   }
 
-  void encodePairs(RegisterTile tile) {
-    Operand rows = packPairs(1 - columnSide, contraction.reductionLoops.back(), /*width=*/1);
-    Operand columns = packPairs(columnSide, columnLoop, tile.columns);
-    AffineMap newMaps[] = {rows.map, columns.map, maps[2]};
-    Value result =
-        b.accumulate({rows.value, columns.value}, generic.getOutputs(), newMaps, [&](ValueRange x) {
-          Value half = b.integer(element, 16);
-          auto high = [&](Value pair) { return b.make<arith::ShRSIOp>(pair, half); };
-          auto low = [&](Value pair) { return high(b.make<arith::ShLIOp>(pair, half)); };
-          Value halves[] = {low(x[0]), low(x[1]), high(x[0]), high(x[1])};
-          Value first = b.multiply(halves[0], halves[1]);
-          return SmallVector<Value>{b.add(x[2], b.add(first, b.multiply(halves[2], halves[3])))};
-        })[0];
-    result.getDefiningOp()->setAttr(kPairedAttr, b.getUnitAttr());
-    replaceOp(generic, result);
-  }
-
-  /// Packs neighbours along the innermost reduction loop into the halves of one i32.
-  Operand packPairs(int side, int64_t panelLoop, int64_t width) {
-    int64_t depthLoop = contraction.reductionLoops.back(), depth = extentOf(depthLoop);
-    Value input = generic.getInputs()[side];
-    SmallVector<int64_t> none(rankOf(input)), after = none;
-    int64_t depthDim = *maps[side].getResultPosition(b.getAffineDimExpr(depthLoop));
-    after[depthDim] = depth % 2;
-    if (depth % 2 != 0) {
-      Sizes padded = b.sizes(input);
-      for (auto [size, extra] : llvm::zip_equal(padded, after))
-        size = b.addSizes(size, b.getIndexAttr(extra));
-      Value zero = b.integer(getElementTypeOrSelf(input), 0);
-      Value zeros = b.map(padded, {}, {}, [&](ValueRange) { return SmallVector<Value>{zero}; })[0];
-      input = b.insertSlice(input, zeros, b.sizes(none));
-    }
-
-    if (!maps[side].isProjectedPermutation()) {
-      // Windows overlap, so they are still read in place.
-      Sizes sizes = sizesOf(generic.getInputs()[side]);
-      sizes[depthDim] = b.getIndexAttr(depth);
-      Value packed = pairUp(side, input, sizes, b.getMultiDimIdentityMap(rankOf(input)), depthDim);
-      setPanels(packed, rankOf(packed) - 1, 1);
-      return {packed, maps[side], /*isWidened=*/true};
-    }
-    auto [order, sizes, read] = layOut(side, panelLoop);
-    return encode(pairUp(side, input, sizes, read, order.size() - 1), order, panelLoop, width,
-                  /*isWidened=*/true);
-  }
-
-  Value pairUp(int side, Value input, Sizes sizes, AffineMap read, int64_t dim) {
-    sizes[dim] = b.getIndexAttr((*getConstantIntValue(sizes[dim]) + 1) / 2);
-    AffineExpr pair = b.getAffineDimExpr(dim);
-    AffineMap reads[] = {read.replace(pair, pair * 2, sizes.size(), 0),
-                         read.replace(pair, pair * 2 + 1, sizes.size(), 0)};
-    return b.map(sizes, {input, input}, reads, [&](ValueRange x) {
-      Value low = b.make<arith::AndIOp>(widen(side, x[0]), b.integer(element, 0xffff));
-      Value high = b.make<arith::ShLIOp>(widen(side, x[1]), b.integer(element, 16));
-      return SmallVector<Value>{b.make<arith::OrIOp>(low, high)};
-    })[0];
-  }
-
-  /// An input's loops in the order that the tile reads them, with their sizes and the map from
-  /// them.
-  std::tuple<SmallVector<int64_t>, Sizes, AffineMap> layOut(int side, int64_t panelLoop) {
-    SmallVector<int64_t> order(contraction.batchLoops);
-    for (int64_t loop : contraction.freeLoops[side])
-      if (loop != panelLoop)
-        order.push_back(loop);
-    if (!llvm::is_contained(contraction.reductionLoops, panelLoop))
-      order.push_back(panelLoop);
-    llvm::append_range(order, contraction.reductionLoops);
-    llvm::erase_if(order, [&](int64_t loop) { return !maps[side].isFunctionOfDim(loop); });
-    auto [sizes, read] = readInOrder(side, order);
-    return {order, sizes, read};
-  }
-
-  std::pair<Sizes, AffineMap> readInOrder(int side, ArrayRef<int64_t> order) {
-    Sizes sizes;
-    SmallVector<AffineExpr> renamed(loopSizes.size(), b.getAffineConstantExpr(0));
-    for (auto [dim, loop] : llvm::enumerate(order)) {
-      sizes.push_back(loopSizes[loop]);
-      renamed[loop] = b.getAffineDimExpr(dim);
-    }
-    return {sizes, maps[side].replaceDimsAndSymbols(renamed, {}, order.size(), 0)};
-  }
-
-  Operand pack(int side, int64_t panelLoop, int64_t width, bool widen) {
-    auto [order, sizes, read] = layOut(side, panelLoop);
-    Value packed = b.map(sizes, generic.getInputs()[side], read, [&](ValueRange x) {
-      return SmallVector<Value>{widen ? this->widen(side, x[0]) : x[0]};
-    })[0];
-
-    return encode(packed, order, panelLoop, width, widen);
-  }
-
-  Operand encode(Value packed, ArrayRef<int64_t> order, int64_t panelLoop, int64_t width,
-                 bool isWidened) {
-    int64_t dim = std::min<int64_t>(llvm::find(order, panelLoop) - order.begin(), order.size() - 1);
-    setPanels(packed, dim, width);
-    return {packed, b.projection(loopSizes.size(), order), isWidened};
-  }
-
   const Contraction &contraction;
   linalg::GenericOp generic;
   const Constness &constness;
   const CpuTarget &target;
-  Builder b;
-  Sizes loopSizes;
-  SmallVector<AffineMap> maps;
+  OperandPacker packer;
   Type element;
   int columnSide = 1;
   int64_t columnLoop = 0;
 };
 
 } // namespace
-
-void setPanels(Value packed, int64_t dim, int64_t width) {
-  Type type =
-      tensorTypeOf(packed).cloneWithEncoding(PanelsAttr::get(packed.getContext(), dim, width));
-  packed.getDefiningOp<linalg::GenericOp>().getOutputs()[0].setType(type);
-  packed.setType(type);
-}
 
 static void encode(ArrayRef<linalg::GenericOp> generics, func::FuncOp function,
                    const CpuTarget &target) {

@@ -1,6 +1,7 @@
 // Upstream's canonicaliser would bring back ops that were lowered away, so this runs folds, a few
 // chosen patterns and CSE.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include "core/Contraction.h"

@@ -1,6 +1,7 @@
 // Threads share a reduction's results, so one with a single result would run on one thread. Its
 // outermost loop is made parallel instead, and a second, small reduction combines the parts.
 
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 namespace kina {
@@ -35,17 +36,28 @@ static linalg::GenericOp foldIntoRows(linalg::GenericOp generic) {
   return result.getDefiningOp<linalg::GenericOp>();
 }
 
+/// What each part starts from; null if there is no such constant.
+static TypedAttr identityOf(Operation *combiner) {
+  Type type = combiner->getResult(0).getType();
+  // The 8-bit floats may lack the infinity that a maximum starts from, and upstream takes the
+  // extremes of an integer from a width that `index` does not have.
+  if (type.isFloat(8) || type.isIndex())
+    return {};
+  // Adding +0 would lose the sign of a sum of negative zeros.
+  return isa<arith::AddFOp>(combiner) ? FloatAttr::get(type, -0.0)
+                                      : *arith::getNeutralElement(combiner);
+}
+
 static void split(linalg::GenericOp generic) {
   Operation *combiner = combinerOf(generic, 0);
   Sizes loops = loopSizesOf(generic);
-  // The 8-bit floats may lack the infinity that a maximum starts from.
-  if (!combiner || combiner->getResult(0).getType().isFloat(8) || loops.size() < 2 ||
+  if (!combiner || !identityOf(combiner) || loops.size() < 2 ||
       estimateProduct(loops) < kSmallestSharedReduction ||
       estimateProduct(ArrayRef(loops).drop_front()) < kSmallestPart)
     return;
   Builder b(generic);
   Value init = generic.getOutputs()[0];
-  Value identity = arith::ConstantOp::create(b, *arith::getNeutralElement(combiner));
+  Value identity = arith::ConstantOp::create(b, identityOf(combiner));
   Value starts =
       b.map(loops[0], {}, {}, [&](ValueRange) { return SmallVector<Value>{identity}; })[0];
 

@@ -1,10 +1,10 @@
 // Winograd's F(2x2, 3x3) takes 16 products for a tile of four outputs, where a 3x3 convolution
-// takes
-// 36. Its constants are 1 and 1/2, and no output meets an input from outside its own window, so it
-// is about as accurate as the plain sum; the larger forms are neither. Its differences do turn an
-// infinity into NaN, so a result that is not all finite is computed again the plain way.
+// takes 36. Its constants are 1 and 1/2, and no output meets an input from outside its own window,
+// so it is about as accurate as the plain sum; the larger forms are neither. Its differences do
+// turn an infinity into NaN, so a result that is not all finite is computed again the plain way.
 
 #include "optimize/Constness.h"
+#include "optimize/Rewriting.h"
 #include "optimize/Steps.h"
 
 #include <array>

@@ -66,8 +66,8 @@ Value FftBuilder::rootOfUnity(Value power, Value order, int sign) {
 /// Joins `radix * partCount` transforms of `partLength` into `partCount` longer ones. Part q is the
 /// transform of every `partCount`-th sample from q, so with w the root of the new length:
 ///
-///   new[q][r * partLength + k] = sum over t of w^(t * (r * partLength + k)) * old[t * partCount +
-///   q][k]
+///   new[q][r * partLength + k] =
+///       sum over t of w^(t * (r * partLength + k)) * old[t * partCount + q][k]
 Value FftBuilder::stage(Value signal, int64_t radix, OpFoldResult partCount,
                         OpFoldResult partLength, Order from, Order to, int sign) {
   Sizes signalSizes = b.sizes(signal);
