@@ -281,6 +281,25 @@ def test_failures_of_the_device(device, fault, text, dtype, message):
     assert message in device.refuse(text, {"x": X.astype(dtype)}, faults=fault)
 
 
+def test_a_loop_that_lavapipe_would_cut_short_is_refused(device):
+    # The order of this fold matters, so one invocation takes all of its steps.
+    text = """
+        func.func @main(%x: tensor<?xf32>) -> tensor<f32> {
+          %zero = arith.constant dense<0.0> : tensor<f32>
+          %y = linalg.reduce ins(%x : tensor<?xf32>) outs(%zero : tensor<f32>) dimensions = [0]
+            (%element: f32, %so_far: f32) {
+              %next = arith.subf %element, %so_far : f32
+              linalg.yield %next : f32
+            }
+          return %y : tensor<f32>
+        }"""
+    longest = np.arange(65534, dtype=np.float32)
+    device.check(text, {"x": longest}, np.float32(65534 / 2), suffix=".mlir")
+    arguments = device.write(text, {"x": np.zeros(65535, np.float32)}, ".mlir")
+    device.invoke("run", *arguments, "--target=vulkan", status=1)
+    assert "this needs a loop limit of 65536, but that of the Vulkan device" in device.errors
+
+
 def test_devices_are_listed_and_chosen(device):
     listed = [line for line in kina("devices").stdout.splitlines() if line[0].isdigit()]
     (number,) = (line.split(":")[0] for line in listed if "llvmpipe" in line)

@@ -2,16 +2,9 @@
 // of the other operand's rows past it. Each row has its own address, so several row loops, and the
 // windows of a convolution, need no copy. Sums go to scratch memory, from where a plain vector loop
 // applies the epilogue: the tile stays small whatever is fused, and edges need no special case.
-//
-// Under a mask, as in causal attention, hidden tiles and trailing zeros are skipped, with the same
-// results for every input.
 
-#include "codegen/cpu/Blocking.h"
-#include "codegen/cpu/KernelScope.h"
-#include "codegen/cpu/Packing.h"
-#include "core/Contraction.h"
+#include "codegen/cpu/ContractionNest.h"
 
-#include "llvm/IR/IntrinsicsX86.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
@@ -19,24 +12,9 @@
 namespace kina::cpu {
 namespace {
 
-/// With fewer steps than this, testing a mask costs about what it saves.
-constexpr int64_t kShallowestMaskedTile = 16;
-
-class ContractionEmitter {
+class ContractionEmitter : ContractionNest {
 public:
-  ContractionEmitter(KernelScope &scope, const Stage &stage)
-      : scope(scope), b(scope.b), stage(stage), generic(stage.reduction),
-        contraction(*matchContraction(generic)), element(getElementTypeOrSelf(generic.getType(0))),
-        loopSizes(loopSizesOf(generic)), sizes(scope.sizes(loopSizes)), loops(sizes.size()),
-        columnLoop(resultLoops(generic)[stage.vectorDim]), rowLoops(contraction.freeLoops[0]),
-        batchLoops(contraction.batchLoops) {
-    llvm::append_range(batchLoops, contraction.freeLoops[1]);
-    llvm::erase(batchLoops, columnLoop);
-    PanelsAttr rowPanels = panelsOf(generic.getInputs()[0]);
-    if (AffineMap rows = generic.getIndexingMapsArray()[0];
-        !rows.isProjectedPermutation() && (!rowPanels || rowPanels.getWidth() == 1))
-      rowLoops = inMemoryOrder(rowLoops, rows);
-  }
+  using ContractionNest::ContractionNest;
 
   void runForRows(ArrayRef<Index> batch, Reg rowBlock) {
     SmallVector<int64_t> parallel = resultLoops(generic);
@@ -58,9 +36,9 @@ public:
     rowCount = b.product(sizesOf(rowLoops));
     Scope &host = scope.host;
     auto [rows, columns] = blocking.tile;
-    SmallVector<Reg> extents = host.sizes(loopSizesFor(batchLoops));
+    SmallVector<Reg> extents = host.sizes(loopSizesOf(batchLoops));
     extents.push_back(host.b.divideUp(host.size(loopSizes[columnLoop]), blockColumns()));
-    extents.push_back(host.b.divideUp(host.b.product(host.sizes(loopSizesFor(rowLoops))),
+    extents.push_back(host.b.divideUp(host.b.product(host.sizes(loopSizesOf(rowLoops))),
                                       rows * blocking.tilesPerTask));
     int64_t keptTiles = blocking.depthPerPass ? blocking.tilesPerTask : 1;
     int64_t sumBytes = keptTiles * rows * blockColumns() * elementBytes(element);
@@ -78,20 +56,6 @@ public:
   }
 
 private:
-  Sizes loopSizesFor(ArrayRef<int64_t> some) const {
-    return llvm::map_to_vector<4>(some, [&](int64_t loop) { return loopSizes[loop]; });
-  }
-  SmallVector<Reg> sizesOf(ArrayRef<int64_t> some) const {
-    return llvm::map_to_vector(some, [&](int64_t loop) { return sizes[loop]; });
-  }
-  int64_t estimate(ArrayRef<int64_t> some) const {
-    return estimateProduct(loopSizesFor(some), kTypicalSize);
-  }
-  int64_t blockColumns() const { return blocking.panelsPerTask * blocking.tile.columns; }
-
-  /// Whether the packed operand is not stored, so that each task packs its own block of it.
-  bool packsInTask() { return !scope.plan.placeOf(packedOperand()); }
-
   std::optional<int64_t> contiguousLoopOf(unsigned side) {
     return contiguousLoop(generic, generic.getDpsInputOperand(side),
                           [&](Value value) { return !scope.plan.placeOf(value); });
@@ -106,22 +70,13 @@ private:
             .columns = estimate(columnLoop),
             .outerDepth = estimate(reduction.front()),
             .innerDepth = estimate(reduction.drop_front()),
-            .hasStaticDepth = llvm::all_of(loopSizesFor(reduction), llvm::IsaPred<Attribute>),
+            .hasStaticDepth = llvm::all_of(loopSizesOf(reduction), llvm::IsaPred<Attribute>),
             .elementBytes = elementBytes(element),
             .panelWidth = panelsOf(packedOperand()).getWidth(),
             .rowPanelWidth = rowPanels ? rowPanels.getWidth() : 1,
             .rowsAreRuns = !contiguous || llvm::is_contained(reduction, *contiguous),
             .packsInTask = packsInTask(),
             .packsAlongSteps = packsInTask() && contiguousLoopOf(1) == reduction.front()};
-  }
-
-  /// The first index of the outermost reduction loop in a pass, and their number.
-  std::pair<Index, Reg> stepsOf(Reg pass) {
-    Reg length = sizes[contraction.reductionLoops.front()];
-    if (!blocking.depthPerPass)
-      return {Index(), length};
-    return {Index::of(pass) * blocking.depthPerPass,
-            countInPart(length, pass, blocking.depthPerPass)};
   }
 
   void packOwnPanels(Reg columnBlock, Reg pass) {
@@ -153,26 +108,6 @@ private:
     });
   }
 
-  /// One vector of the packed operand, at the current step of the current panel.
-  Reg packedVector(const Index &firstColumn, Reg pass, int64_t vector, int64_t lanes) {
-    loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
-    if (!ownPanels.memory)
-      return factor(1, lanes);
-    Index step =
-        loops[contraction.reductionLoops.front()].plus(b, Index::of(pass) * -blocking.depthPerPass);
-    Index offset = ownPanels.offsetOf(b, currentPanel, step).plus(b, vector * lanes);
-    return loadElements(b, ownPanels.memory, offset.consecutive(lanes), element, lanes,
-                        LoadKind::InOrder);
-  }
-
-  /// How many of `total` items part number `part` has.
-  Reg countInPart(Reg total, Reg part, int64_t perPart) {
-    std::optional<int64_t> known = knownValue(total);
-    if (known && *known % perPart == 0)
-      return b.size(perPart);
-    return b.minimum(b.CreateSub(total, b.multiply(part, b.size(perPart))), b.size(perPart));
-  }
-
   void emitTask(Reg columnBlock, Reg rowBlock) {
     auto [rows, columns] = blocking.tile;
     Reg panelCount =
@@ -198,19 +133,21 @@ private:
           height = b.minimum(b.CreateSub(rowCount, firstRow.value(b, 1)), height);
 
         Index ahead = prefetchDistance(
-            b.add(b.multiply(rowBlock, b.size(blocking.tilesPerTask)), tile), pass, passCount);
+            *this, b.add(b.multiply(rowBlock, b.size(blocking.tilesPerTask)), tile), pass,
+            passCount);
         forEachTileHeight(height, [&](int64_t tileRows) {
           std::vector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
-          usedDepth = followsMask() ? findUsedDepth(rowPoints) : nullptr;
+          Reg usedDepth = findUsedDepth(*this, rowPoints);
           b.repeat(panelCount, [&](Reg panel) {
-            currentPanel = Index::of(panel);
-            Index column = currentPanel * columns;
+            Index column = Index::of(panel) * columns;
             loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column);
             b.branch(isLastPass, [&] { prefetchEpilogue(rowPoints); });
             if (ownPanels.memory)
               prefetchNextPass(pass, tile);
-            b.branch(isTileNeeded(rowPoints),
-                     [&] { emitTile(rowPoints, pass, tileSums.plus(b, column), ahead); });
+            b.branch(isTileNeeded(*this, rowPoints), [&] {
+              emitTile(*this, {rowPoints, pass, Index::of(panel), tileSums.plus(b, column), ahead,
+                               usedDepth});
+            });
           });
         });
         b.branch(isLastPass, [&] { emitEpilogue(firstRow, height, columnBlock, tileSums); });
@@ -246,215 +183,6 @@ private:
     return points;
   }
 
-  void setRow(ArrayRef<Index> point) {
-    for (auto [loop, index] : llvm::zip_equal(rowLoops, point))
-      loops[loop] = index;
-  }
-
-  /// False where the mask hides every sum of the tile at the current panel.
-  Reg isTileNeeded(ArrayRef<Indices> rowPoints) {
-    int64_t columns = blocking.tile.columns;
-    if (!stage.mask || estimate(contraction.reductionLoops) < kShallowestMaskedTile ||
-        estimate(columnLoop) < columns)
-      return b.getTrue();
-    // The last panel may reach past the mask, so the test moves back to end with it.
-    Index first = loops[columnLoop];
-    Reg lastStart = b.CreateSub(sizes[columnLoop], b.size(columns));
-    Variable isNeeded = b.variableHolding(b.getTrue());
-    b.branch(b.CreateIsNotNeg(lastStart), [&] {
-      loops[columnLoop] = Index::of(b.minimum(first.value(b, 1), lastStart)).consecutive(columns);
-      const Member &store = stage.stores[0];
-      auto select = store.value.getDefiningOp<linalg::GenericOp>();
-      Reg kept = b.splat(b.getFalse(), columns);
-      for (const Indices &row : rowPoints) {
-        setRow(row);
-        Indices indices = indicesAt(store.access, currentPoint()), selectLoops(indices.size());
-        for (auto [loop, index] : llvm::zip_equal(resultLoops(select), indices))
-          selectLoops[loop] = index;
-        Reg condition = ElementEmitter(scope, columns)
-                            .bodyValues(select, stage.mask->condition, selectLoops)[0];
-        kept = b.CreateOr(
-            b.splat(stage.mask->keepsWhen ? condition : b.CreateNot(condition), columns), kept);
-      }
-      b.set(isNeeded, b.CreateOrReduce(kept));
-    });
-    loops[columnLoop] = first;
-    return b.get(isNeeded);
-  }
-
-  /// Whether the rows come from a masked stage of this kernel, and so may well end in zeros.
-  bool followsMask() const {
-    return scope.firstRow && element.isF32() && contraction.reductionLoops.size() == 1 &&
-           std::any_of(scope.kernel.stages.begin(), &stage,
-                       [](const Stage &earlier) { return earlier.mask; });
-  }
-
-  /// A length beyond which all the tile's rows are zero.
-  Reg findUsedDepth(ArrayRef<Indices> rowPoints) {
-    int64_t loop = contraction.reductionLoops[0];
-    Variable depth = b.variableHolding(b.size(0));
-    forEachVector(
-        b, sizes[loop], 2 * b.target.lanes(4), {}, [&](const Index &first, int64_t lanes) {
-          loops[loop] = first.consecutive(lanes);
-          llvm::Type *words = b.registerType(IntegerType::get(element.getContext(), 32), lanes);
-          Reg bits = llvm::Constant::getNullValue(words);
-          for (const Indices &row : rowPoints) {
-            setRow(row);
-            bits = b.CreateOr(b.CreateBitCast(factor(0, lanes), words), bits);
-          }
-          Reg isUsed =
-              b.CreateIsNotNull(b.CreateBitCast(b.CreateShl(bits, 1), b.getIntNTy(32 * lanes)));
-          Reg end = first.plus(b, lanes).value(b, 1);
-          b.set(depth, b.CreateSelect(isUsed, end, b.get(depth)));
-        });
-    return b.get(depth);
-  }
-
-  /// What the steps past the used depth add to every row: zero, or NaN where the panel is not
-  /// finite.
-  SmallVector<Reg> sumSkippedSteps(const Index &firstColumn, int64_t vectors, int64_t lanes) {
-    Reg zero = llvm::Constant::getNullValue(b.registerType(element, lanes));
-    if (!usedDepth)
-      return SmallVector<Reg>(vectors, zero);
-    int64_t loop = contraction.reductionLoops[0];
-    llvm::Type *words = zero->getType()->getWithNewType(b.getInt32Ty());
-    SmallVector<Variable> merged;
-    for (int64_t vector = 0; vector < vectors; ++vector)
-      merged.push_back(b.variableHolding(llvm::Constant::getNullValue(words)));
-    forEachUnrolled(b, b.CreateSub(sizes[loop], usedDepth), kUnroll, {}, [&](const Index &step) {
-      loops[loop] = step.plus(b, Index::of(usedDepth));
-      for (auto [vector, bits] : llvm::enumerate(merged)) {
-        loops[columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
-        Reg product = b.CreateBitCast(b.CreateFMul(factor(1, lanes), zero), words);
-        b.set(bits, b.CreateOr(b.get(bits), product));
-      }
-    });
-    return llvm::map_to_vector(merged, [&](Variable bits) {
-      return b.CreateFAdd(b.CreateBitCast(b.get(bits), zero->getType()), zero);
-    });
-  }
-
-  Reg factor(unsigned side, int64_t lanes) {
-    llvm::SaveAndRestore inOrder(scope.keepsLoadOrder, true);
-    return b.splat(
-        ElementEmitter(scope, lanes).bodyValues(generic, contraction.factors[side], loops)[0],
-        lanes);
-  }
-
-  Indices currentPoint() {
-    return llvm::map_to_vector<4>(resultLoops(generic), [&](int64_t loop) { return loops[loop]; });
-  }
-
-  void emitTile(ArrayRef<Indices> rowPoints, Reg pass, const Index &firstSum, const Index &ahead) {
-    // One accumulator for each register: LLVM would round a wider vector up to a power of two.
-    int64_t lanes = b.target.lanes(elementBytes(element)), vectors = blocking.tile.columns / lanes;
-    Index firstColumn = loops[columnLoop];
-    SmallVector<Reg> starts = sumSkippedSteps(firstColumn, vectors, lanes);
-    SmallVector<Variable> accumulators;
-    for (size_t i = 0; i < rowPoints.size() * vectors; ++i)
-      accumulators.push_back(b.variableHolding(starts[i % vectors]));
-
-    std::optional<unsigned> tileDepth;
-    if (rowLoops.size() > 1)
-      tileDepth = b.currentDepth();
-    int64_t step = 0;
-    forEachStep(contraction.reductionLoops, pass, [&] {
-      loops[columnLoop] = firstColumn;
-      if (step++ % kUnroll == 0 && needsPrefetch())
-        prefetch(ahead);
-      SmallVector<Reg> packed(vectors);
-      auto load = [&](int64_t i) {
-        return packed[i] = packed[i] ? packed[i] : packedVector(firstColumn, pass, i, lanes);
-      };
-      // A single row has no registers to spare, so it loads each vector at its use.
-      for (int64_t i = 0; i < vectors && rowPoints.size() > 1; ++i)
-        load(i);
-      Variable *accumulator = accumulators.begin();
-      for (const Indices &point : rowPoints) {
-        setRow(point);
-        b.sharesOffsetsBelow = tileDepth;
-        Reg scalar = factor(0, lanes);
-        b.sharesOffsetsBelow.reset();
-        for (int64_t i = 0; i < vectors; ++i, ++accumulator)
-          b.set(*accumulator, accumulate(b.get(*accumulator), scalar, load(i)));
-      }
-    });
-
-    auto offsetOf = [&](int64_t i) {
-      return firstSum.plus(b, i / vectors * blockColumns() + i % vectors * lanes)
-          .consecutive(lanes);
-    };
-    b.branch(b.CreateIsNotNull(pass), [&] {
-      for (auto [i, accumulator] : llvm::enumerate(accumulators)) {
-        Reg earlier = loadElements(b, sums, offsetOf(i), element, lanes);
-        b.set(accumulator, add(b.get(accumulator), earlier));
-      }
-    });
-    for (auto [i, accumulator] : llvm::enumerate(accumulators))
-      storeElements(b, b.get(accumulator), sums, offsetOf(i), element, lanes);
-  }
-
-  Value packedOperand() { return generic.getInputs()[1]; }
-  int64_t packedStepBytes() {
-    return blocking.tile.columns * elementBytes(getElementTypeOrSelf(packedOperand()));
-  }
-
-  /// How far past the panel's current step this tile prefetches, in bytes. Tiles take turns at the
-  /// cache lines of the block that comes next, so that it arrives from memory while this one is
-  /// used.
-  Index prefetchDistance(Reg tile, Reg pass, Reg passCount) {
-    ArrayRef<int64_t> reduction = contraction.reductionLoops;
-    Reg panelBytes = b.multiply(b.product(sizesOf(reduction)), b.size(packedStepBytes()));
-    Reg distance = b.multiply(panelBytes, b.size(blocking.panelsPerTask));
-    if (blocking.depthPerPass) {
-      Reg passBytes = b.multiply(b.product(sizesOf(reduction.drop_front())),
-                                 b.size(blocking.depthPerPass * packedStepBytes()));
-      Reg nextBlock = b.CreateSub(distance, b.multiply(pass, passBytes));
-      distance =
-          b.CreateSelect(b.CreateICmpEQ(b.add(pass, b.size(1)), passCount), nextBlock, passBytes);
-    }
-    int64_t lines = llvm::divideCeil(kUnroll * packedStepBytes(), kCacheLine);
-    return Index::of(
-        b.add(distance, b.multiply(b.CreateURem(tile, b.size(lines)), b.size(kCacheLine))));
-  }
-
-  bool comesFromMemory() {
-    Value packed = packedOperand();
-    int64_t bytes =
-        estimateProduct(kina::sizesOf(packed)) * elementBytes(getElementTypeOrSelf(packed));
-    return bytes >= b.target.l2Bytes && !scope.firstRow && !packsInTask();
-  }
-  bool isOneTile() const { return estimate(rowLoops) <= blocking.tile.rows; }
-  /// The processor streams for a single tile by itself.
-  bool needsPrefetch() { return comesFromMemory() && !isOneTile(); }
-
-  /// Runs a pass over the only reduction loop as several distant parts, side by side.
-  void forEachStepInParts(int64_t loop, Reg pass, function_ref<void()> body) {
-    auto [first, length] = stepsOf(pass);
-    Index part = Index::of(b.divide(length, kMemoryStreams));
-    b.repeat(part.value(b, 1), [&](Reg step) {
-      for (int64_t i = 0; i < kMemoryStreams; ++i) {
-        loops[loop] = first.plus(b, part * i).plus(b, Index::of(step));
-        body();
-      }
-    });
-    b.repeat(b.CreateURem(length, b.size(kMemoryStreams)), [&](Reg step) {
-      loops[loop] = first.plus(b, part * kMemoryStreams).plus(b, Index::of(step));
-      body();
-    });
-  }
-
-  void prefetch(const Index &ahead) {
-    Value packed = packedOperand();
-    AffineMap map = generic.getIndexingMapsArray()[1];
-    Indices indices;
-    for (unsigned dim = 0; dim < map.getNumResults(); ++dim)
-      indices.push_back(loops[map.getDimPosition(dim)]);
-    Index here = offsetOf(scope, packed, indices, 1) * elementBytes(getElementTypeOrSelf(packed));
-    Reg base = scope.address(scope.plan.placeOf(packed));
-    b.prefetch(here.plus(b, ahead).addressIn(b, base, 1));
-  }
-
   /// The epilogue would otherwise wait for memory with the arithmetic idle.
   void prefetchEpilogue(ArrayRef<Indices> rowPoints) {
     llvm::SaveAndRestore prefetching(scope.onlyPrefetches, true);
@@ -464,43 +192,6 @@ private:
       setRow(row);
       finishVector(llvm::Constant::getNullValue(b.registerType(element, columns)), columns);
     }
-  }
-
-  void forEachStep(ArrayRef<int64_t> rest, Reg pass, function_ref<void()> body) {
-    if (rest.empty())
-      return body();
-    int64_t loop = rest.front(), copies = rest.size() == 1 ? kUnroll : 1;
-    if (contraction.reductionLoops.size() == 1 && knownValue(sizes[loop]) && isOneTile() &&
-        comesFromMemory())
-      return forEachStepInParts(loop, pass, body);
-    Chunk chunk;
-    if (blocking.depthPerPass && loop == contraction.reductionLoops.front())
-      chunk = {pass, blocking.depthPerPass / copies};
-    forEachUnrolled(b, usedDepth ? usedDepth : sizes[loop], copies, chunk, [&](const Index &index) {
-      loops[loop] = index;
-      forEachStep(rest.drop_front(), pass, body);
-    });
-  }
-
-  Reg add(Reg left, Reg right) {
-    return isa<FloatType>(element) ? b.CreateFAdd(left, right) : b.CreateAdd(left, right);
-  }
-
-  Reg accumulate(Reg sum, Reg left, Reg right) {
-    if (isa<FloatType>(element))
-      return b.multiplyAdd(left, right, sum);
-    return b.CreateAdd(sum, contraction.isPaired ? multiplyPairs(left, right)
-                                                 : b.CreateMul(left, right));
-  }
-
-  Reg multiplyPairs(Reg left, Reg right) {
-    int64_t lanes = b.target.lanes(4);
-    llvm::Intrinsic::ID instruction = lanes == 16  ? llvm::Intrinsic::x86_avx512_pmaddw_d_512
-                                      : lanes == 8 ? llvm::Intrinsic::x86_avx2_pmadd_wd
-                                                   : llvm::Intrinsic::x86_sse2_pmadd_wd;
-    llvm::Type *halves = llvm::FixedVectorType::get(b.getInt16Ty(), 2 * lanes);
-    Reg operands[] = {b.CreateBitCast(left, halves), b.CreateBitCast(right, halves)};
-    return b.CreateIntrinsic(instruction, {}, operands);
   }
 
   void emitEpilogue(const Index &firstRow, Reg height, Reg columnBlock, const Index &tileSums) {
@@ -530,25 +221,7 @@ private:
     elements.store(point, elements.storedValues(point, sum));
   }
 
-  KernelScope &scope;
-  CodeBuilder &b;
-  const Stage &stage;
-  linalg::GenericOp generic;
-  Contraction contraction;
-  Type element;
-  Sizes loopSizes;
-  SmallVector<Reg> sizes;
-  Indices loops;
-  int64_t columnLoop;
-  SmallVector<int64_t> rowLoops, batchLoops;
-  Blocking blocking{};
   Reg rowCount = nullptr;
-  Reg sums = nullptr;
-  /// Has no memory unless the task packs for itself.
-  PanelBlock ownPanels;
-  Index currentPanel;
-  /// Null unless the current tile's steps end early.
-  Reg usedDepth = nullptr;
 };
 
 } // namespace

@@ -143,10 +143,7 @@ void forEachRead(const Plan &plan, const Step &step, function_ref<void(const Buf
 } // namespace
 
 void describeLibrary(Library &library, ArrayRef<EntryCode> entries) {
-  auto *program = cast<llvm::GlobalVariable>(library.global(Describer(library).program(entries)));
-  program->setName("kina_rt_program");
-  program->setLinkage(llvm::GlobalValue::ExternalLinkage);
-  program->setVisibility(llvm::GlobalValue::HiddenVisibility);
+  library.defineForRuntime("kina_rt_program", Describer(library).program(entries));
 }
 
 DenseMap<const Step *, SmallVector<int64_t>>

@@ -1,65 +1,37 @@
-// Computes elements of tensors: a stored one is loaded, and a fused one is computed on the spot.
+// Computes elements of tensors, at one vector width.
 #pragma once
 
 #include "codegen/cpu/Memory.h"
+#include "plan/ElementWalk.h"
 
 namespace kina::cpu {
 
-/// Emits straight-line code at one vector width, and computes nothing twice.
-class ElementEmitter {
+class ElementEmitter final : public ElementWalk<Reg, Index> {
 public:
-  /// The members of `stage` are computed rather than loaded.
   ElementEmitter(Scope &scope, int64_t width, const Stage *stage = nullptr)
-      : scope(scope), b(scope.b), width(width), stage(stage) {}
+      : ElementWalk(scope.plan, stage), scope(scope), b(scope.b), width(width) {}
 
-  Reg element(Value tensor, ArrayRef<Index> indices) { return regOf(elementOf(tensor, indices)); }
-
-  /// Values of a generic's body at `loops`. `accumulators` stand for its results' elements.
-  SmallVector<Reg> bodyValues(linalg::GenericOp generic, ValueRange values, ArrayRef<Index> loops,
-                              ArrayRef<Reg> accumulators = {});
-
-  /// Computes what the stage stores at `point`, given the results of its reduction there.
-  SmallVector<Reg> storedValues(ArrayRef<Index> point, ArrayRef<Reg> reduced = {});
+  /// Stores what `storedValues` gave.
   void store(ArrayRef<Index> point, ArrayRef<Reg> values);
 
 private:
-  /// An element of type `index` stays a linear form, and has no `reg`.
-  struct Element {
-    Reg reg = nullptr;
-    Index index;
-  };
+  Reg load(Value tensor, ArrayRef<Index> indices) override;
+  Reg captured(Value scalar) override { return scope.scalar(scalar); }
+  Reg constant(Attribute value, Type type) override { return b.constant(value, type); }
+  Reg zero(Type type) override { return llvm::Constant::getNullValue(b.registerType(type)); }
+  Results emitOp(Operation *op, ArrayRef<Element> operands) override;
 
-  /// A generic's body at one point.
-  struct Frame {
-    linalg::GenericOp generic;
-    Indices loops;
-    DenseMap<Value, Element> values;
-  };
+  Reg toReg(const Index &index) override { return index.value(b, width); }
+  Index add(const Index &left, const Index &right) override { return left.plus(b, right); }
+  Index loopIndex(linalg::GenericOp, unsigned, const Index &index) override { return index; }
+  Index flatten(ArrayRef<Index> indices, ArrayRef<OpFoldResult> sizes) override;
+  Indices inWhole(OffsetSizeAndStrideOpInterface slice, ArrayRef<Index> indices) override;
 
-  Reg regOf(const Element &element) {
-    return element.reg ? element.reg : element.index.value(b, width);
-  }
-  static Element fromReg(Reg reg, Type type);
-  bool isStored(Value tensor) const;
-  Element elementOf(Value tensor, ArrayRef<Index> indices);
-  Element compute(Value tensor, ArrayRef<Index> indices);
-  Element throughReshape(ReshapeOp reshape, ArrayRef<Index> indices);
-  Frame &frameAt(linalg::GenericOp generic, ArrayRef<Index> loops);
-  Element valueIn(Frame &frame, Value value);
-  void emitOp(Frame &frame, Operation *op);
   std::optional<Index> linearForm(Operation *op, ArrayRef<Element> operands);
-  Index evaluate(AffineExpr expr, ArrayRef<Index> loops);
 
   Scope &scope;
   CodeBuilder &b;
   int64_t width;
-  const Stage *stage;
-  DenseMap<Value, Element> reductionResults;
-  DenseMap<Value, SmallVector<std::pair<Indices, Element>, 0>> elements;
-  DenseMap<Operation *, SmallVector<std::unique_ptr<Frame>, 1>> frames;
 };
-
-/// The indices that `access` picks from a point of the domain.
-Indices indicesAt(const Access &access, ArrayRef<Index> point);
 
 } // namespace kina::cpu

@@ -32,8 +32,8 @@ public:
       SmallVector<Reg> &sizes = dynamicSizes[argument];
       for (auto [dim, size] : llvm::enumerate(parameter.type.sizes))
         if (size == KINA_DYNAMIC)
-          sizes.push_back(
-              b.CreateLoad(b.getInt64Ty(), sizeAddress(arguments, argument.getArgNumber(), dim)));
+          sizes.push_back(b.CreateLoad(b.getInt64Ty(),
+                                       sizeAddress(b, arguments, argument.getArgNumber(), dim)));
     }
     for (const Transfer &donation : plan.donations) {
       Reg from = address(donation.from);
@@ -82,11 +82,6 @@ private:
     return b.CreateLoad(b.getPtrTy(), b.advance(base, b.size(offset)));
   }
 
-  Reg sizeAddress(Reg tensors, int64_t position, int64_t dim) {
-    Reg sizes = pointerAt(tensors, position * sizeof(kina_tensor) + offsetof(kina_tensor, sizes));
-    return b.advance(sizes, b.size(dim * sizeof(int64_t)));
-  }
-
   Variable pointerTo(const Buffer *buffer) {
     Variable &pointer = pointers[buffer];
     if (!pointer)
@@ -112,7 +107,7 @@ private:
       const Reg *next = sizes.begin();
       for (auto [dim, size] : llvm::enumerate(entry.signature->results[position].type.sizes))
         b.CreateStore(size == KINA_DYNAMIC ? *next++ : b.size(size),
-                      sizeAddress(results, position, dim));
+                      sizeAddress(b, results, position, dim));
     }
   }
 
@@ -228,15 +223,8 @@ private:
       storeElements(b, scalar(element), base, int64_t(position), element.getType(), 1);
   }
 
-  Reg arrayOf(llvm::Type *type, ArrayRef<Reg> items) {
-    Variable array = b.variable(type, std::max<int64_t>(items.size(), 1));
-    for (auto [position, item] : llvm::enumerate(items))
-      b.CreateStore(item, b.CreateConstGEP1_64(type, array, position));
-    return array;
-  }
-
   Reg integerArray(ValueRange values) {
-    return arrayOf(b.getInt64Ty(),
+    return arrayOf(b, b.getInt64Ty(),
                    llvm::map_to_vector(values, [&](Value value) { return scalar(value); }));
   }
 
@@ -253,7 +241,7 @@ private:
     for (Value result : op.getResults())
       addresses.push_back(op.getLends() ? llvm::ConstantPointerNull::get(b.getPtrTy())
                                         : address(plan.placeOf(result)));
-    Reg tensors = arrayOf(b.getPtrTy(), addresses);
+    Reg tensors = arrayOf(b, b.getPtrTy(), addresses);
     Reg status = b.callExternal(
         op.getCallee(), b.getInt32Ty(),
         {context, library.text(op.getPayload()), integerArray(op.getIntegers()), tensors});

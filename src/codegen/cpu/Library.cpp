@@ -1,6 +1,7 @@
 #include "codegen/cpu/Library.h"
 
 #include "codegen/cpu/KernelScope.h"
+#include "kina/abi.h"
 #include "support/Diagnostics.h"
 
 #include "llvm/IR/StructuralHash.h"
@@ -96,19 +97,45 @@ llvm::Constant *Library::text(StringRef characters) {
   return global(llvm::ConstantDataArray::getString(module.getContext(), characters));
 }
 
-void Library::emitCheck(CodeBuilder &b, Reg context, AssertOp check, ArrayRef<Reg> operands) {
-  b.branch(b.CreateNot(operands.front()), [&] {
-    ArrayRef<Reg> values = operands.drop_front();
-    Variable array = b.variable(b.getInt64Ty(), std::max<int64_t>(values.size(), 1));
-    for (auto [position, value] : llvm::enumerate(values))
-      b.CreateStore(value, b.CreateConstGEP1_64(b.getInt64Ty(), array, position));
-    std::string place = formatPlace(check.getLoc());
-    Reg message = text((place.empty() ? "" : place + ": ") + check.getMessage().str());
+llvm::Constant *Library::textAt(Location location, const Twine &characters) {
+  std::string place = formatPlace(location);
+  return text((place + (place.empty() ? "" : ": ") + characters).str());
+}
+
+void Library::defineForRuntime(StringRef name, llvm::Constant *value) {
+  auto *variable = cast<llvm::GlobalVariable>(global(value));
+  variable->setName(name);
+  variable->setLinkage(llvm::GlobalValue::ExternalLinkage);
+  variable->setVisibility(llvm::GlobalValue::HiddenVisibility);
+}
+
+void Library::failIf(CodeBuilder &b, Reg context, Reg hasFailed, Location location,
+                     StringRef message, ArrayRef<Reg> values) {
+  b.branch(hasFailed, [&] {
+    Reg array = arrayOf(b, b.getInt64Ty(), values);
     b.CreateRet(b.callExternal("kina_rt_fail", b.getInt32Ty(),
-                               {context, message, array, b.size(values.size())}));
+                               {context, textAt(location, message), array, b.size(values.size())}));
     // A check that is known to fail still has code after it.
     b.SetInsertPoint(b.newBlock());
   });
+}
+
+void Library::emitCheck(CodeBuilder &b, Reg context, AssertOp check, ArrayRef<Reg> operands) {
+  failIf(b, context, b.CreateNot(operands.front()), check.getLoc(), check.getMessage(),
+         operands.drop_front());
+}
+
+Reg sizeAddress(CodeBuilder &b, Reg tensors, int64_t position, int64_t dim) {
+  int64_t field = position * sizeof(kina_tensor) + offsetof(kina_tensor, sizes);
+  Reg sizes = b.CreateLoad(b.getPtrTy(), b.advance(tensors, b.size(field)));
+  return b.advance(sizes, b.size(dim * sizeof(int64_t)));
+}
+
+Reg arrayOf(CodeBuilder &b, llvm::Type *type, ArrayRef<Reg> items) {
+  Variable array = b.variable(type, std::max<int64_t>(items.size(), 1));
+  for (auto [position, item] : llvm::enumerate(items))
+    b.CreateStore(item, b.CreateConstGEP1_64(type, array, position));
+  return array;
 }
 
 } // namespace kina::cpu

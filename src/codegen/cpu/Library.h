@@ -45,9 +45,16 @@ public:
 
   llvm::Constant *literal(DenseElementsAttr data);
   llvm::Constant *text(StringRef characters);
+  /// The text, after the place in the source if that is known.
+  llvm::Constant *textAt(Location location, const Twine &characters);
   llvm::Constant *global(llvm::Constant *value);
+  /// A global that the runtime refers to by `name`.
+  void defineForRuntime(StringRef name, llvm::Constant *value);
 
-  /// Returns the failure from the host function that `b` is in, unless the check holds.
+  /// If `hasFailed`, returns the failure from the host function that `b` is in. In the message,
+  /// `{0}`, `{1}`, ... stand for `values`.
+  void failIf(CodeBuilder &b, Reg context, Reg hasFailed, Location location, StringRef message,
+              ArrayRef<Reg> values);
   void emitCheck(CodeBuilder &b, Reg context, AssertOp check, ArrayRef<Reg> operands);
 
   llvm::Module &module;
@@ -62,5 +69,10 @@ private:
   DenseMap<Attribute, llvm::Constant *> literals;
   llvm::Function *copier = nullptr;
 };
+
+/// The address of one size of one `kina_tensor` in an array of them.
+Reg sizeAddress(CodeBuilder &b, Reg tensors, int64_t position, int64_t dim);
+/// The address of a copy of `items` on the stack.
+Reg arrayOf(CodeBuilder &b, llvm::Type *type, ArrayRef<Reg> items);
 
 } // namespace kina::cpu

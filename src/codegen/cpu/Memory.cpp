@@ -144,18 +144,4 @@ void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices,
                 getElementTypeOrSelf(tensor), width);
 }
 
-Indices indicesInWhole(Scope &scope, OffsetSizeAndStrideOpInterface slice, ArrayRef<Index> indices,
-                       int64_t width) {
-  Indices whole;
-  const Index *next = indices.begin();
-  for (auto [offset, size, stride] :
-       llvm::zip_equal(slice.getMixedOffsets(), slice.getStaticSizes(), slice.getMixedStrides())) {
-    whole.push_back(Index::of(scope.size(offset)));
-    if (size != 1)
-      whole.back() =
-          whole.back().plus(scope.b, (next++)->times(scope.b, scope.size(stride), width));
-  }
-  return whole;
-}
-
 } // namespace kina::cpu

@@ -19,8 +19,4 @@ void storeElements(CodeBuilder &b, Reg value, Reg base, const Index &offset, Typ
 Reg loadTensor(Scope &scope, Value tensor, ArrayRef<Index> indices, int64_t width);
 void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices, int64_t width);
 
-/// Where `indices` of a slice lie in the whole tensor.
-Indices indicesInWhole(Scope &scope, OffsetSizeAndStrideOpInterface slice, ArrayRef<Index> indices,
-                       int64_t width);
-
 } // namespace kina::cpu

@@ -4,8 +4,7 @@
 
 namespace kina::cpu {
 
-/// The shuffles stay within 128-bit halves until the last round,
-/// which makes each one instruction on AVX.
+/// The shuffles stay within 128-bit halves until the last round, so each is one instruction on AVX.
 void transposeTile(CodeBuilder &b, SmallVectorImpl<Reg> &rows) {
   using Mask = std::array<int, kTransposeTile>;
   auto exchange = [&](int64_t distance, const Mask &low, const Mask &high) {

@@ -23,7 +23,8 @@ public:
     ElementEmitter elements(scope, width);
     for (const Indices &point : points)
       for (auto [init, member] : llvm::zip(generic.getOutputs(), stage.members))
-        starts.push_back(b.splat(elements.element(init, indicesAt(member.access, point)), width));
+        starts.push_back(
+            b.splat(elements.element(init, indicesAt<Index>(member.access, point)), width));
     if (isRow()) {
       llvm::erase(order, stage.vectorLoop);
       order.push_back(stage.vectorLoop);
@@ -152,7 +153,8 @@ private:
       auto old = llvm::map_to_vector(own, [&](Variable each) { return b.get(each); });
       SmallVector<Reg> next =
           ElementEmitter(scope, partial.width)
-              .bodyValues(generic, generic.getBody()->getTerminator()->getOperands(), loops, old);
+              .bodyValues(generic, generic.getBody()->getTerminator()->getOperands(), loops,
+                          generic.getRegionOutputArgs(), old);
       for (auto [accumulator, value] : llvm::zip_equal(own, next))
         b.set(accumulator, b.splat(value, partial.width));
     }

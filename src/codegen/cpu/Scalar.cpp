@@ -179,8 +179,7 @@ private:
             arith::IndexCastUIOp>(op))
       return b.CreateIntCast(x[0], to, isa<arith::ExtSIOp, arith::IndexCastOp>(op));
     if (isa<arith::FPToSIOp, arith::FPToUIOp>(op))
-      // Out of range gives poison, which a guard's select may drop; frozen, it is merely some
-      // value.
+      // Out of range gives poison. Frozen, it is merely some value for a guard's select to drop.
       return b.CreateFreeze(isa<arith::FPToSIOp>(op) ? b.CreateFPToSI(x[0], to)
                                                      : b.CreateFPToUI(x[0], to));
     if (isa<arith::ExtFOp, arith::TruncFOp>(op))
@@ -220,8 +219,7 @@ private:
   }
 
   /// x86's maximum gives its second operand for equal zeros and for NaN, so the two orders are
-  /// merged
-  /// bit by bit. That has a third of the latency of LLVM's blends.
+  /// merged bit by bit. That has a third of the latency of LLVM's blends.
   Reg emitExtremum() {
     llvm::Type *floats = x[0]->getType(),
                *words = floats->getWithNewType(b.getIntNTy(floats->getScalarSizeInBits()));

@@ -38,11 +38,6 @@ llvm::Function *emitSizeFunction(Library &library, func::FuncOp entry, const Sig
     return nullptr;
   llvm::Function *code = library.newHostFunction("sizes." + entry.getName());
   CodeBuilder b(code, library.target);
-  auto sizeAddress = [&](Reg tensors, int64_t position, int64_t dim) {
-    int64_t field = position * sizeof(kina_tensor) + offsetof(kina_tensor, sizes);
-    Reg sizes = b.CreateLoad(b.getPtrTy(), b.advance(tensors, b.size(field)));
-    return b.advance(sizes, b.size(dim * sizeof(int64_t)));
-  };
   Reg context =
       b.CreateLoad(b.getPtrTy(), b.advance(code->getArg(0), b.size(offsetof(kina_frame, context))));
 
@@ -50,7 +45,7 @@ llvm::Function *emitSizeFunction(Library &library, func::FuncOp entry, const Sig
   for (auto [position, parameter] : llvm::enumerate(signature.arguments))
     for (auto [dim, size] : dynamicSizesOf(entry.getArgument(position), parameter))
       if (auto value = dyn_cast_if_present<Value>(size))
-        known[value] = b.CreateLoad(b.getInt64Ty(), sizeAddress(code->getArg(1), position, dim));
+        known[value] = b.CreateLoad(b.getInt64Ty(), sizeAddress(b, code->getArg(1), position, dim));
   for (Operation &op : entry.front()) {
     if (auto dim = dyn_cast<tensor::DimOp>(op))
       if (auto same = dyn_cast_if_present<Value>(sizeOf(dim.getSource(), *dim.getConstantIndex())))
@@ -72,7 +67,7 @@ llvm::Function *emitSizeFunction(Library &library, func::FuncOp entry, const Sig
     for (auto [dim, size] : dynamicSizesOf(result, parameter))
       if (Reg reg = isa<Value>(size) ? known.lookup(cast<Value>(size))
                                      : b.size(*getConstantIntValue(size)))
-        b.CreateStore(reg, sizeAddress(code->getArg(2), position, dim));
+        b.CreateStore(reg, sizeAddress(b, code->getArg(2), position, dim));
   }
   b.CreateRet(b.getInt32(KINA_OK));
   return code;

@@ -1,7 +1,5 @@
 #include "codegen/vulkan/Calls.h"
 
-#include "support/Diagnostics.h"
-
 namespace kina::vulkan {
 
 constexpr int64_t kWordBytes = sizeof(uint32_t);
@@ -104,15 +102,8 @@ Reg RuntimeCalls::storeParameters(const Dispatch &dispatch) {
 }
 
 void RuntimeCalls::checkExtent(Reg extent, Location location) {
-  b.branch(b.CreateICmpUGT(extent, b.size(kLargestExtent)), [&] {
-    std::string place = formatPlace(location);
-    Reg message = library.text((place.empty() ? "" : place + ": ") +
-                               "this counts to {0}, which is beyond a GPU kernel's 32-bit indices");
-    b.CreateRet(b.callExternal("kina_rt_fail", b.getInt32Ty(),
-                               {function.context, message, b.variableHolding(extent), b.size(1)}));
-    // A check that is known to fail still has code after it.
-    b.SetInsertPoint(b.newBlock());
-  });
+  library.failIf(b, function.context, b.CreateICmpUGT(extent, b.size(kLargestExtent)), location,
+                 "this counts to {0}, which is beyond a GPU kernel's 32-bit indices", extent);
 }
 
 void RuntimeCalls::launch(const Kernel &kernel, const Launch &launch) {

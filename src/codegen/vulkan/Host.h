@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/cpu/Offload.h"
-#include "codegen/vulkan/Shader.h"
+#include "codegen/vulkan/kernels/Shader.h"
 
 namespace kina::vulkan {
 

@@ -1,8 +1,6 @@
 // The records here follow kina/generated_vulkan.h field by field.
 #include "codegen/vulkan/Program.h"
 
-#include "support/Diagnostics.h"
-
 namespace kina::vulkan {
 
 int32_t BufferTable::find(Space space, const void *owner, int64_t position, int64_t bytes) {
@@ -58,10 +56,10 @@ llvm::Constant *describeLaunch(cpu::Library &library, unsigned shader,
                                ArrayRef<kina_vk_binding> bindings, Location location,
                                int32_t profile) {
   llvm::IRBuilder<> b(library.module.getContext());
-  std::string place = formatPlace(location);
-  return library.global(llvm::ConstantStruct::getAnon(
-      {tableOf<int32_t>(library, bindings), library.text(place.empty() ? "" : place + ": "),
-       b.getInt32(shader), b.getInt32(profile)}));
+
+  return library.global(llvm::ConstantStruct::getAnon({tableOf<int32_t>(library, bindings),
+                                                       library.textAt(location, ""),
+                                                       b.getInt32(shader), b.getInt32(profile)}));
 }
 
 void describeProgram(cpu::Library &library, ArrayRef<Shader> shaders, const BufferTable &buffers) {
@@ -78,13 +76,11 @@ void describeProgram(cpu::Library &library, ArrayRef<Shader> shaders, const Buff
          b.getInt64(shader.bindingCount), b.getInt64(shader.pushConstantWords * sizeof(uint32_t)),
          b.getInt64(shader.sharedBytes)});
   });
-  auto *program = cast<llvm::GlobalVariable>(library.global(llvm::ConstantStruct::getAnon(
+  llvm::Constant *program = llvm::ConstantStruct::getAnon(
       {library.global(llvm::ConstantStruct::getAnon(b.getContext(), described)),
        tableOf<int64_t>(library, buffers.buffers()), b.getInt64(shaders.size()),
-       b.getInt64(buffers.buffers().size()), b.getInt64(profile)})));
-  program->setName("kina_rt_vk_program");
-  program->setLinkage(llvm::GlobalValue::ExternalLinkage);
-  program->setVisibility(llvm::GlobalValue::HiddenVisibility);
+       b.getInt64(buffers.buffers().size()), b.getInt64(profile)});
+  library.defineForRuntime("kina_rt_vk_program", program);
 }
 
 } // namespace kina::vulkan

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/cpu/Offload.h"
-#include "codegen/vulkan/Shader.h"
+#include "codegen/vulkan/kernels/Shader.h"
 #include "kina/generated_vulkan.h"
 
 namespace kina::vulkan {

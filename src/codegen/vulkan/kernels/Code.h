@@ -2,7 +2,7 @@
 // header of op classes takes longer to compile than all the emitters.
 #pragma once
 
-#include "codegen/vulkan/Shader.h"
+#include "codegen/vulkan/kernels/Shader.h"
 
 namespace kina::vulkan {
 

@@ -39,8 +39,8 @@ Regs Combiner::combine(ArrayRef<Reg> earlier, ArrayRef<Reg> later) {
   SmallVector<Value> given(generic.getRegionOutputArgs());
   llvm::append_range(given, regrouping.candidates);
   return Elements(scope, stage, /*isWide=*/false)
-      .inBody(generic.getBody()->back().getOperands(), {}, given,
-              llvm::to_vector(llvm::concat<const Reg>(earlier, later)));
+      .bodyValues(generic, generic.getBody()->back().getOperands(), {}, given,
+                  llvm::to_vector(llvm::concat<const Reg>(earlier, later)));
 }
 
 static StringRef subgroupOpFor(Operation *op) {

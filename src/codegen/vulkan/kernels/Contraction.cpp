@@ -137,7 +137,7 @@ public:
       Elements elements(scope, stage, /*isWide=*/across.lanes * depth.lanes > 1);
       for (const Indices &point : piece.points)
         for (const Indices &loops : depth.pointsAt(scope, confine(unit, depth.units), point))
-          piece.values.push_back(elements.inBody(side.factor, loops)[0]);
+          piece.values.push_back(elements.bodyValues(stage.reduction, side.factor, loops)[0]);
     }
   }
 

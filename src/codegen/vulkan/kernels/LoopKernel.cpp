@@ -169,8 +169,8 @@ private:
         loops[loop] = index;
       for (const Indices &at : nest.steps.pointsAt(scope, step, loops))
         values = Elements(scope, stage, isWide)
-                     .inBody(generic.getBody()->back().getOperands(), at,
-                             SmallVector<Value>(generic.getRegionOutputArgs()), values);
+                     .bodyValues(generic, generic.getBody()->back().getOperands(), at,
+                                 generic.getRegionOutputArgs(), values);
       assign(sum, values);
     }
   }

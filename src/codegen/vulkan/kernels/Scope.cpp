@@ -154,7 +154,7 @@ unsigned Scope::bind(const Binding &wanted) {
 }
 
 Array Scope::temporary(unsigned number, Type element, bool isWritten) {
-  unsigned binding = bind({Binding::Kind::Temporary, nullptr, {}, number, !isWritten, isWritten});
+  unsigned binding = bind({Binding::Kind::Temporary, nullptr, number, !isWritten, isWritten});
   return Array::inBuffer(code, binding, element, /*isConstant=*/false);
 }
 
@@ -204,7 +204,7 @@ std::pair<Array, Index> Scope::locate(Value tensor, ArrayRef<Index> indices, boo
   }
   if (buffer->kind == Buffer::Kind::Row)
     return {temporary(spilledRows.at(buffer), element, isWritten), flatten(indices, sizes)};
-  unsigned binding = bind({Binding::Kind::Tensor, buffer, tensor, 0, !isWritten, isWritten});
+  unsigned binding = bind({Binding::Kind::Tensor, buffer, 0, !isWritten, isWritten});
   return {Array::inBuffer(code, binding, element, !written.contains(buffer)),
           flatten(indices, sizes)};
 }

@@ -1,6 +1,6 @@
 #include "codegen/vulkan/kernels/Serialize.h"
 
-#include "codegen/vulkan/Shader.h"
+#include "codegen/vulkan/kernels/Shader.h"
 
 #include "mlir/Dialect/SPIRV/IR/SPIRVOps.h"
 #include "mlir/IR/Verifier.h"

@@ -51,7 +51,7 @@ bool emitTranspose(LaunchBuilder &builder, const Stage &stage) {
       code.repeat(kSide / linesAtOnce, builder.count(kSide / linesAtOnce), visit, /*unrolls=*/true);
     };
     sweep(0, [&](const Indices &point, const Index &place) {
-      Regs values = Elements(scope, stage, /*isWide=*/false).storedAt(point);
+      Regs values = Elements(scope, stage, /*isWide=*/false).storedValues(point);
       for (auto [tile, value] : llvm::zip_equal(tiles, values))
         tile.store(place, value);
     });

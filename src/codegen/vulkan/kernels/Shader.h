@@ -31,9 +31,8 @@ struct Binding {
   };
 
   Kind kind = Kind::Tensor;
-  /// For a tensor: its buffer, never a row, and a value there that gives the size.
+  /// For a tensor: its buffer, which is never a row.
   const Buffer *buffer = nullptr;
-  Value value;
   /// For a temporary: its position in `Launch::temporaryBytes`.
   unsigned temporary = 0;
   bool isRead = false;

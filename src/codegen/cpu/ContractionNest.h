@@ -1,0 +1,84 @@
+// What the parts of a contraction's emitter share. ContractionKernel.cpp has its tasks and
+// epilogue, ContractionTile.cpp its innermost loop, and ContractionMask.cpp what a mask saves.
+#pragma once
+
+#include "codegen/cpu/Blocking.h"
+#include "codegen/cpu/KernelScope.h"
+#include "codegen/cpu/Packing.h"
+#include "core/Contraction.h"
+
+namespace kina::cpu {
+
+/// A contraction's loops, and the point in them that code is being emitted for.
+struct ContractionNest {
+  ContractionNest(KernelScope &scope, const Stage &stage);
+
+  Sizes loopSizesOf(ArrayRef<int64_t> some) const;
+  SmallVector<Reg> sizesOf(ArrayRef<int64_t> some) const;
+  /// The product of some loops' sizes, with a guess for dynamic ones.
+  int64_t estimate(ArrayRef<int64_t> some) const;
+
+  int64_t blockColumns() const { return blocking.panelsPerTask * blocking.tile.columns; }
+  /// How many of `total` items part number `part` has.
+  Reg countInPart(Reg total, Reg part, int64_t perPart);
+  /// The first index of the outermost reduction loop in a pass, and their number.
+  std::pair<Index, Reg> stepsOf(Reg pass);
+
+  Value packedOperand() { return generic.getInputs()[1]; }
+  /// Whether the packed operand is not stored, so that each task packs its own block of it.
+  bool packsInTask() { return !scope.plan.placeOf(packedOperand()); }
+
+  void setRow(ArrayRef<Index> point);
+  /// The current point, as indices of the result.
+  Indices currentPoint() const;
+  /// One factor of the product at the current point.
+  Reg factor(unsigned side, int64_t lanes);
+  Reg add(Reg left, Reg right);
+
+  KernelScope &scope;
+  CodeBuilder &b;
+  const Stage &stage;
+  linalg::GenericOp generic;
+  Contraction contraction;
+  Type element;
+  Sizes loopSizes;
+  SmallVector<Reg> sizes;
+  Indices loops;
+  int64_t columnLoop;
+  SmallVector<int64_t> rowLoops, batchLoops;
+
+  Blocking blocking{};
+  /// The scratch memory that tiles leave their sums in.
+  Reg sums = nullptr;
+  /// Has no memory unless the task packs for itself.
+  PanelBlock ownPanels;
+};
+
+/// Some rows by one panel, for one pass. Its first column is the nest's current one.
+struct Tile {
+  /// For each row, the indices of the row loops.
+  ArrayRef<Indices> rows;
+  Reg pass;
+  /// Within the task's block.
+  Index panel;
+  /// Where it lies in the nest's `sums`.
+  Index firstSum;
+  /// From `prefetchDistance` and `findUsedDepth`.
+  Index ahead;
+  Reg usedDepth;
+};
+
+/// Adds the tile's products to those of earlier passes.
+void emitTile(ContractionNest &nest, const Tile &tile);
+/// How far past a panel's current step tile number `tile` prefetches, in bytes.
+Index prefetchDistance(ContractionNest &nest, Reg tile, Reg pass, Reg passCount);
+
+/// False where the stage's mask hides every sum of these rows at the current panel.
+Reg isTileNeeded(ContractionNest &nest, ArrayRef<Indices> rows);
+/// A length beyond which all of these rows are zero. Null unless they follow a mask.
+Reg findUsedDepth(ContractionNest &nest, ArrayRef<Indices> rows);
+/// For each vector of the current panel, what the steps past `usedDepth` add to every row: zero, or
+/// NaN where the panel is not finite.
+SmallVector<Reg> sumSkippedSteps(ContractionNest &nest, Reg usedDepth, int64_t lanes);
+
+} // namespace kina::cpu
