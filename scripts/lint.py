@@ -12,7 +12,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,26 +21,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kina
 FILES_PER_TIDY = 12
 INCLUDE_FOLDERS = [Path("src"), Path("runtime"), Path("runtime/include")]
 
-# What each folder may include besides itself. docs/architecture.md gives the reasons.
-CORE = {"support", "core"}
-PHASES = {"lang", "import", "export", "autodiff", "interp", "target", "optimize", "plan", "codegen"}
-MAY_USE = {
-    "runtime": set(),
-    "python": set(),
-    "support": {"runtime"},
-    "core": {"support"},
-    "lang": CORE,
-    "import": CORE,
-    "export": CORE | {"import"},
-    "autodiff": CORE,
-    "interp": CORE | {"runtime"},
-    "target": {"support"},
-    "optimize": CORE | {"target"},
-    "plan": CORE | {"target"},
-    "codegen": CORE | {"target", "plan"},
-    "driver": CORE | PHASES,
-    "cli": {"support", "driver", "runtime"},
-}
+ARCHITECTURE = Path("docs/architecture.md")
 
 
 def output_of(*command: str) -> str:
@@ -59,25 +40,49 @@ def includes_of(path: Path) -> list[Path]:
     return found
 
 
-def folder_of(path: Path) -> str:
-    return path.parts[1] if path.parts[0] == "src" else path.parts[0]
+def read_layers() -> dict[Path, set[Path]]:
+    """The architecture's table: each folder, in order, and the folders that it may use."""
+    rows = r"^\| `((?:src|runtime)/[\w/]+|python)` \|.*\|(.*)\|$"
+    return {
+        Path(folder): {
+            Path(name) if name.startswith("runtime/") else Path("src", name)
+            for name in uses.replace(",", " ").split()
+        }
+        for folder, uses in re.findall(rows, ARCHITECTURE.read_text(), re.MULTILINE)
+    }
+
+
+def uses_in_cmake() -> Iterator[tuple[Path, Path]]:
+    """For each name after USES, the file that has it and the file that defines that library."""
+    libraries = {
+        name: (path, uses.split()[1:])
+        for path in sorted(Path("src").rglob("CMakeLists.txt"))
+        for name, uses in re.findall(r"kina_library\((\w+)([^)]*)\)", path.read_text())
+    }
+    for path, uses in libraries.values():
+        yield from ((path, libraries[name][0]) for name in uses)
 
 
 def check_layers(sources: Sequence[Path]) -> bool:
-    problems = []
-    for path in sources:
-        user = folder_of(path)
-        if path.parts[0] not in ("src", "runtime", "python"):
-            continue
-        if user not in MAY_USE:
-            problems.append(f"{path}: add its folder to MAY_USE in scripts/lint.py")
-            continue
-        problems += [
-            f"{path}: {user} may not include {header}"
-            for header in includes_of(path)
-            if folder_of(header) not in {user, *MAY_USE[user]}
-            and not header.is_relative_to("runtime/include")
-        ]
+    layers = read_layers()
+    problems = [
+        f"{ARCHITECTURE}: {folder} uses {used}, which has no row above it"
+        for row, (folder, uses) in enumerate(layers.items())
+        for used in sorted(uses - set(list(layers)[:row]))
+    ]
+
+    def layer_of(path: Path) -> Path | None:
+        return next((folder for folder in path.parents if folder in layers), None)
+
+    product = [path for path in sources if path.parts[0] in ("src", "runtime", "python")]
+    problems += [
+        f"{path}: {ARCHITECTURE} lacks its folder" for path in product if not layer_of(path)
+    ]
+    includes = [(path, header) for path in product for header in includes_of(path)]
+    for path, used in [*includes, *uses_in_cmake()]:
+        user = layer_of(path)
+        if user and layer_of(used) not in {user, Path("runtime/include"), *layers[user]}:
+            problems.append(f"{path}: {ARCHITECTURE} does not let {user} use {used}")
     print("".join(f"{problem}\n" for problem in problems), end="")
     return not problems
 
