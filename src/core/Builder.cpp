@@ -80,10 +80,13 @@ Sizes Builder::sizes(ArrayRef<int64_t> staticSizes) {
   return Sizes(getAsIndexOpFoldResult(getContext(), staticSizes));
 }
 
+/// Static sizes saturate, so that one that overflows fails every later check of its range.
 template <typename OpT, typename Fold>
 static OpFoldResult combineSizes(Builder &b, OpFoldResult left, OpFoldResult right, Fold fold) {
-  if (isa<Attribute>(left) && isa<Attribute>(right))
-    return b.getIndexAttr(fold(*getConstantIntValue(left), *getConstantIntValue(right)));
+  if (isa<Attribute>(left) && isa<Attribute>(right)) {
+    __int128_t exact = fold(__int128_t(*getConstantIntValue(left)), *getConstantIntValue(right));
+    return b.getIndexAttr(std::clamp<__int128_t>(exact, -INT64_MAX, INT64_MAX));
+  }
   Value first = b.index(left);
   return b.make<OpT>(first, b.index(right));
 }

@@ -1,5 +1,6 @@
 #include "core/Legality.h"
 
+#include "core/OpChecks.h"
 #include "core/ShapeLimits.h"
 #include "support/Signature.h"
 
@@ -85,7 +86,11 @@ static LogicalResult checkForm(Operation *op) {
             shape.getDefiningOp()))
       return op->emitOpError("must take its shape from tensor.from_elements or a constant");
   }
-  return success();
+  if (auto narrowing = dyn_cast<arith::TruncFOp>(op))
+    if (narrowing.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
+        arith::RoundingMode::to_nearest_even)
+      return op->emitOpError("can only round to nearest, with ties to even");
+  return checkKinaOp(op);
 }
 
 static bool isAllowedInScalarBody(Operation *op) {

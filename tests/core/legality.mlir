@@ -35,3 +35,11 @@ func.func @opaque_shape(%x: tensor<?xf32>, %shape: tensor<2xindex>) {
   %0 = tensor.reshape %x(%shape) : (tensor<?xf32>, tensor<2xindex>) -> tensor<?x?xf32>
   return
 }
+
+// -----
+
+func.func @rounding_mode(%x: f32) {
+  // expected-error@+1 {{can only round to nearest}}
+  %0 = arith.truncf %x toward_zero : f32 to f16
+  return
+}
