@@ -40,10 +40,13 @@ static llvm::Error runOnFile(StringRef inputPath, const std::string &outputPath,
     return error;
   if (llvm::Error error = upgradeMlir(std::move(input)).moveInto(input))
     return error;
-  config.setPassPipelineSetupFn([text = input->getBuffer(), asked = config](PassManager &passes) {
-    addUpgradePasses(text, passes);
-    return asked.setupPassPipeline(passes);
-  });
+  if (mayHoldTosa(*input)) {
+    config.verifyOnParsing(false).setPassPipelineSetupFn([asked = config](PassManager &passes) {
+      LogicalResult status = asked.setupPassPipeline(passes);
+      prependTosaUpgrade(passes);
+      return status;
+    });
+  }
   std::string text;
   llvm::raw_string_ostream buffer(text);
   raw_ostream *out = &buffer;

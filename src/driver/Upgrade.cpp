@@ -3,13 +3,37 @@
 #include "import/TextLimits.h"
 #include "import/UpgradeText.h"
 #include "import/torch/Decompose.h"
-#include "import/tosa/OldSpelling.h"
+
 #include "import/tosa/Upgrade.h"
 #include "support/Diagnostics.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/Pass.h"
 
 namespace kina {
+namespace {
+
+/// It holds the passes that follow, because a pass manager has no way to put one in front.
+struct UpgradeTosaThen : PassWrapper<UpgradeTosaThen, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(UpgradeTosaThen)
+
+  explicit UpgradeTosaThen(OpPassManager rest) : rest(std::move(rest)) {}
+
+  StringRef getName() const override { return "UpgradeTosa"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    rest.getDependentDialects(registry);
+  }
+  void runOnOperation() override {
+    Operation *root = getOperation();
+    if (failed(upgradeTosa(root)) || failed(verify(root)) || failed(runPipeline(rest, root)))
+      signalPassFailure();
+  }
+
+  OpPassManager rest;
+};
+
+} // namespace
 
 llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source) {
   if (mlir::isBytecode(*source))
@@ -24,9 +48,14 @@ llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source) {
   return llvm::MemoryBuffer::getMemBufferCopy(*upgraded, source->getBufferIdentifier());
 }
 
-void addUpgradePasses(llvm::StringRef upgraded, mlir::OpPassManager &passes) {
-  if (upgraded.contains(kOldTosaDialect))
-    passes.addPass(createUpgradeTosaPass());
+bool mayHoldTosa(llvm::MemoryBufferRef upgraded) {
+  return upgraded.getBuffer().contains(mlir::isBytecode(upgraded) ? "tosa" : "tosa.");
+}
+
+void prependTosaUpgrade(mlir::OpPassManager &passes) {
+  auto first = std::make_unique<UpgradeTosaThen>(passes);
+  passes.clear();
+  passes.addPass(std::move(first));
 }
 
 void listTorchOps(llvm::raw_ostream &out) { torch::listOps(out); }

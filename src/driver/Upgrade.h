@@ -10,8 +10,12 @@ namespace kina {
 /// if it nests too deeply for the parser.
 llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source);
 
-/// Adds what finishes that upgrade once the text is parsed, if it needs anything.
-void addUpgradePasses(llvm::StringRef upgraded, mlir::OpPassManager &passes);
+/// Whether the upgraded source must not be verified before the passes of `prependTosaUpgrade`.
+bool mayHoldTosa(llvm::MemoryBufferRef upgraded);
+
+/// Makes `passes` begin by finishing the upgrade of TOSA, refusing what would crash upstream's
+/// verifier, and verifying.
+void prependTosaUpgrade(mlir::OpPassManager &passes);
 
 /// Prints each Torch op that Kina reads, one a line.
 void listTorchOps(llvm::raw_ostream &out);

@@ -488,6 +488,7 @@ NEGATE = """
         (NEGATE, "2:11: error: 'tosa.const' op has a resource that is missing"),
     ],
 )
-def test_what_crashes_upstream_is_refused(body, message):
+@pytest.mark.parametrize("command", ["check", "opt", "opt --pass-pipeline=builtin.module(cse)"])
+def test_what_crashes_upstream_is_refused(body, message, command):
     text = f"func.func @main(%x: tensor<4xi8>) {{{body}\n  return\n}}"
-    assert message in kina("check", "-", input=text, status=1).stderr
+    assert message in kina(*command.split(), "-", input=text, status=1).stderr

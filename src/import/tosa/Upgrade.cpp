@@ -403,33 +403,22 @@ void equalizeRanks(Operation *op) {
     operand.set(b.withRank(operand.get(), rank));
 }
 
-struct UpgradeTosa : PassWrapper<UpgradeTosa, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(UpgradeTosa)
-
-  StringRef getArgument() const override { return "kina-upgrade-tosa"; }
-  StringRef getDescription() const override { return "Respells TOSA from before version 1.0"; }
-  void runOnOperation() override {
-    if (failed(upgradeTosa(getOperation())))
-      signalPassFailure();
-  }
-};
-
 } // namespace
 
 void registerTosaDialects(DialectRegistry &registry) {
   registry.insert<quant::QuantDialect, tosa::TosaDialect, OldTosaDialect>();
 }
 
-LogicalResult upgradeTosa(ModuleOp module) {
-  if (!module.getContext()->getLoadedDialect<tosa::TosaDialect>())
+LogicalResult upgradeTosa(Operation *root) {
+  if (!root->getContext()->getLoadedDialect<tosa::TosaDialect>())
     return success();
-  WalkResult walk = module.walk([](Operation *op) {
+  WalkResult walk = root->walk([](Operation *op) {
     return WalkResult(op->getName().getDialectNamespace() == kOldTosaDialect ? rebuild(op)
                                                                              : success());
   });
   if (walk.wasInterrupted())
     return failure();
-  walk = module.walk([](Operation *op) {
+  walk = root->walk([](Operation *op) {
     if (!isa_and_nonnull<tosa::TosaDialect>(op->getDialect()))
       return WalkResult::advance();
     equalizeRanks(op);
@@ -437,7 +426,5 @@ LogicalResult upgradeTosa(ModuleOp module) {
   });
   return failure(walk.wasInterrupted());
 }
-
-std::unique_ptr<Pass> createUpgradeTosaPass() { return std::make_unique<UpgradeTosa>(); }
 
 } // namespace kina

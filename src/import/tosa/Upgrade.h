@@ -2,8 +2,6 @@
 
 #include "support/Mlir.h"
 
-#include "mlir/Pass/Pass.h"
-
 namespace kina {
 
 /// Adds upstream's TOSA dialect, and the one that holds old spellings (see `OldSpelling.h`).
@@ -11,9 +9,6 @@ void registerTosaDialects(DialectRegistry &registry);
 
 /// Rebuilds each old TOSA op as today's, and gives the operands of an element-wise op one rank.
 /// It takes IR that has not been verified, and leaves it safe to verify.
-LogicalResult upgradeTosa(ModuleOp module);
-
-/// `kina-upgrade-tosa`, which runs `upgradeTosa`.
-std::unique_ptr<Pass> createUpgradeTosaPass();
+LogicalResult upgradeTosa(Operation *root);
 
 } // namespace kina
