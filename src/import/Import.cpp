@@ -3,6 +3,7 @@
 #include "core/Inline.h"
 #include "core/Legality.h"
 #include "import/common/Entries.h"
+#include "import/common/Structure.h"
 #include "import/linalg/Lower.h"
 #include "import/linalg/Memrefs.h"
 #include "import/linalg/Vectors.h"
@@ -59,7 +60,8 @@ struct LowerInputs : PassWrapper<LowerInputs, OperationPass<ModuleOp>> {
   }
   void runOnOperation() override {
     replaceTosaTypes(getOperation());
-    if (failed(checkInlinedSize(getOperation(), entryBlocksOf(getOperation()))) ||
+    if (failed(checkStructure(getOperation())) ||
+        failed(checkInlinedSize(getOperation(), entryBlocksOf(getOperation()))) ||
         failed(torch::prepareForImport(getOperation())) || failed(liftBranches(getOperation())) ||
         failed(replaceMemrefs(getOperation())) || failed(replaceVectors(getOperation())) ||
         failed(importEntries(getOperation(), lowerAnyDialect)))
@@ -87,7 +89,6 @@ void registerImportPasses() {
   PassRegistration<LowerInputs>();
   registerPass(createCheckCorePass);
   registerPass([] { return torch::createDecomposePass(); });
-  registerPass(createUpgradeTosaPass);
   registerUpstreamTosaPasses();
   PassPipelineRegistration<>("kina-import", "From any input dialect to core IR", addImportPasses);
 }

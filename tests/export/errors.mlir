@@ -39,3 +39,11 @@ func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %0 = stablehlo.negate %x : tensor<2xf32>
   return %0 : tensor<2xf32>
 }
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2],ui32>) -> !torch.vtensor<[2],i1> {
+  // expected-error @+1 {{it has no unsigned integers of over 16 bits}}
+  %0 = torch.aten.lt.Tensor %x, %x : !torch.vtensor<[2],ui32>, !torch.vtensor<[2],ui32> -> !torch.vtensor<[2],i1>
+  return %0 : !torch.vtensor<[2],i1>
+}

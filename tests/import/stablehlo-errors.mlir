@@ -154,3 +154,35 @@ func.func @main() {
   call @main() : () -> ()
   return
 }
+
+// -----
+
+// The padded size wraps round to 1.
+func.func @main(%x: tensor<1099511627777xi8>, %zero: tensor<i8>) {
+  // expected-error@+1 {{elements}}
+  %0 = stablehlo.pad %x, %zero, low = [0], high = [0], interior = [16777215]
+      : (tensor<1099511627777xi8>, tensor<i8>) -> tensor<?xi8>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<2xf32>, %zero: tensor<f32>) {
+  // expected-error@+1 {{'applies' needs an op of its own dialect}}
+  %0 = stablehlo.reduce(%x init: %zero) applies scf.for across dimensions = [0]
+      : (tensor<2xf32>, tensor<f32>) -> tensor<f32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<f32>) {
+  // expected-error@+1 {{cannot branch, nor have a body of several blocks}}
+  %0 = "stablehlo.map"(%x) ({
+  ^bb0(%a: tensor<f32>):
+    cf.br ^bb1
+  ^bb1:
+    stablehlo.return %a : tensor<f32>
+  }) : (tensor<f32>) -> tensor<f32>
+  return
+}

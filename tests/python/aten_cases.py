@@ -435,6 +435,7 @@ def products() -> Cases:
         ("ij,jk,kl->li", [d(2, 3), d(3, 4), d(4, 5)]),
         ("iji->j", [d(3, 2, 3)]),
         ("i,j->", [f(3), f(4)]),
+        ("ij,ij->", [d(1, 6), d(6, 1)]),  # Sizes of 1 broadcast, also where they are summed.
     )
     yield from each(
         "_cdist_forward", (d(2, 3, 4), d(5, 4), 2.0, None), (f(3, 2), f(2, 2), 1.0, None)

@@ -160,6 +160,18 @@ def test_casts(tmp_path):
     check(tmp_path, cases, real, large, whole)
 
 
+def test_a_boolean_buffer_keeps_its_values(tmp_path):
+    class Masked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("mask", torch.ones(4, 4, dtype=torch.bool).tril())
+
+        def forward(self, x):
+            return x.where(self.mask, 0)
+
+    check(tmp_path, Masked(), torch.randn(4, 4))
+
+
 def test_positions_need_no_int64(tmp_path):
     def cases(x):
         at = torch.arange(6)

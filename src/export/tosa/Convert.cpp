@@ -34,6 +34,10 @@ static std::string checkTensor(Value value, char letter) {
   RankedTensorType type = convertedType(value);
   if (!type)
     return "it needs value tensors of known rank and dtype, or constants";
+  if (auto declared = dyn_cast<torch::TensorType>(value.getType()))
+    if (Type dtype = declared.dtype();
+        dtype && dtype.isUnsignedInteger() && dtype.getIntOrFloatBitWidth() > 16)
+      return "it has no unsigned integers of over 16 bits";
   if (letter == 'f' && !isa<FloatType>(type.getElementType()))
     return "it needs floats";
   if (letter == 'x' && !type.getElementType().isInteger(32) && !type.getElementType().isInteger(64))

@@ -105,11 +105,11 @@ static LogicalResult convertWhere(TorchOp &op) {
   return op.yield(select(condition, ifTrue, op.tensor(2)));
 }
 
-/// `yield` converts. Only a byte's sign needs more.
+/// `yield` converts. Only the sign of a narrow integer needs more.
 static LogicalResult convertCast(TorchOp &op) {
   Node x = op.tensor(0);
-  return op.yield(x.element().isInteger(8) && !op.resultElement().isInteger(8) ? op.computable(0)
-                                                                               : x);
+  bool isNarrow = x.element().isInteger(8) || x.element().isInteger(16);
+  return op.yield(isNarrow && op.resultElement() != x.element() ? op.computable(0) : x);
 }
 
 /// A known integer becomes Torch's constant again, for the ops that need one.

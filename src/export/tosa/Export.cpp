@@ -4,6 +4,7 @@
 #include "export/tosa/Boundary.h"
 #include "export/tosa/ControlFlow.h"
 #include "export/tosa/TorchOp.h"
+#include "import/common/Structure.h"
 #include "import/torch/Decompose.h"
 #include "import/torch/Dialect.h"
 #include "import/tosa/Dialect.h"
@@ -47,7 +48,7 @@ struct ConvertTorchToTosa : PassWrapper<ConvertTorchToTosa, OperationPass<func::
   }
   void runOnOperation() override {
     torch::eraseDeadOps(getOperation());
-    if (failed(checkStaticArguments(getOperation())))
+    if (failed(checkStructure(getOperation())) || failed(checkStaticArguments(getOperation())))
       return signalPassFailure();
     for (Block &block : getOperation())
       if (failed(convertBlock(block)))

@@ -1,30 +1,16 @@
 // Constants, and the ops that only move elements.
 #include "export/tosa/Boundary.h"
 #include "export/tosa/TorchOp.h"
-#include "import/torch/Dialect.h"
-
-#include "mlir/IR/DialectResourceBlobManager.h"
+#include "import/common/Constants.h"
 
 namespace kina::to_tosa {
 
 static LogicalResult convertLiteral(TorchOp &op) {
-  ElementsAttr values = torch::constantTensor(op.source->getResult(0));
-  if (!isa_and_nonnull<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(values) ||
-      !isa<RankedTensorType>(values.getType()) || !values.getElementType().isIntOrFloat() ||
-      values.getElementType().getIntOrFloatBitWidth() != op.resultElement().getIntOrFloatBitWidth())
-    return op.refuse("it needs a dense tensor of its own type as its value");
-  auto type = RankedTensorType::get(values.getShapedType().getShape(), op.resultElement());
-  auto dense = dyn_cast<DenseElementsAttr>(values);
-  ArrayRef<char> bytes =
-      dense ? dense.getRawData() : cast<DenseResourceElementsAttr>(values).getData();
-  if (!dense && type.getElementType().isInteger(1) && std::ssize(bytes) == type.getNumElements()) {
-    dense = DenseElementsAttr::get(type, ArrayRef<bool>(llvm::to_vector_of<bool>(bytes)));
-  } else if (!dense || dense.getType() != type) {
-    if (bool isSplat = false; !DenseElementsAttr::isValidRawBuffer(type, bytes, isSplat))
-      return op.source->emitOpError("has a resource that is missing or of the wrong size");
-    dense = DenseElementsAttr::getFromRawBuffer(type, bytes);
-  }
-  return op.yield(Node(op.b, op.b.constant(dense)));
+  FailureOr<DenseElementsAttr> values = readDense(op.source->getAttr("value"), op.source);
+  KINA_TRY(values);
+  if (values->getElementType() != op.resultElement())
+    return op.refuse("it needs a value of its own dtype");
+  return op.yield(Node(op.b, op.b.constant(*values)));
 }
 
 static LogicalResult checkSizes(TorchOp &op, ArrayRef<int64_t> sizes) {

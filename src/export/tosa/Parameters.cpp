@@ -1,6 +1,7 @@
 #include "export/tosa/Parameters.h"
 
 #include "core/Entry.h"
+#include "import/common/Constants.h"
 #include "import/torch/Dialect.h"
 #include "import/tosa/Dialect.h"
 #include "import/tosa/TosaBuilder.h"
@@ -26,11 +27,7 @@ static DenseElementsAttr toAttribute(const Tensor &value, RankedTensorType decla
   if (elementTypeOf(element, /*isUnsigned=*/false) != value.element() &&
       elementTypeOf(element, /*isUnsigned=*/true) != value.element())
     return nullptr;
-  RankedTensorType type = declared.clone(value.sizes());
-  ArrayRef<char> bytes(value.data(), value.byteSize());
-  if (element.isInteger(1))
-    return DenseElementsAttr::get(type, ArrayRef<bool>(llvm::to_vector_of<bool>(bytes)));
-  return DenseElementsAttr::getFromRawBuffer(type, bytes);
+  return denseFromBytes(declared.clone(value.sizes()), {value.data(), size_t(value.byteSize())});
 }
 
 static LogicalResult embed(func::FuncOp function, BlockArgument argument, StringRef name,

@@ -43,10 +43,11 @@ Node TorchOp::computable(unsigned position) {
   Node node = tensor(position);
   if (node.isFloat() || node.element().getIntOrFloatBitWidth() >= 32)
     return node;
+  uint64_t mask = llvm::maxUIntN(node.element().getIntOrFloatBitWidth());
   node = node.to(b.getI32Type());
   auto declared = dyn_cast<torch::TensorType>(source->getOperand(position).getType());
-  bool isByte = declared && declared.dtype() && declared.dtype().isUnsignedInteger(8);
-  return isByte ? node.apply("bitwise_and", node.like(255)) : node;
+  bool isUnsigned = declared && declared.dtype() && declared.dtype().isUnsignedInteger();
+  return isUnsigned ? node.apply("bitwise_and", node.like(mask)) : node;
 }
 
 Node TorchOp::precise(unsigned position) {

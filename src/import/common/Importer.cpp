@@ -80,6 +80,7 @@ LogicalResult Importer::checkTypes(TypeRange types, MutableArrayRef<Value> value
         failed(verifyCompatibleShape(value.getType(), type)))
       return sizes.subject->emitOpError()
              << "declares its " << role << " as " << declared << ", but it is " << value.getType();
+    KINA_TRY(checkSupported(value.getType(), sizes.subject));
     Sizes wanted = sizes.sizes(value);
     for (auto [size, fixed] : llvm::zip_equal(wanted, cast<RankedTensorType>(type).getShape()))
       if (ShapedType::isStatic(fixed))

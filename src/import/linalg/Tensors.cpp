@@ -1,3 +1,4 @@
+#include "import/common/Pieces.h"
 #include "import/linalg/Families.h"
 
 #include "llvm/Support/SaveAndRestore.h"
@@ -146,18 +147,10 @@ static LogicalResult lowerReshape(Importer &importer, tensor::ReshapeOp op) {
 }
 
 static LogicalResult lowerConcat(Importer &importer, tensor::ConcatOp op) {
-  Values inputs = importer.lookup(op.getInputs());
-  Sizes sizes = importer.sizes.sizes(inputs[0]);
-  OpFoldResult length = importer.b.getIndexAttr(0);
-  for (Value &input : inputs) {
-    sizes[op.getDim()] = importer.sizes.size(input, op.getDim());
-    length = importer.b.addSizes(length, sizes[op.getDim()]);
-    KINA_TRY(
-        importer.sizes.conform(input, sizes, "its operands must agree in the other dimensions"));
-  }
-  sizes[op.getDim()] = length;
-  Value result = tensor::ConcatOp::create(importer.b, op.getDim(), inputs);
-  return importer.bind(op->getResults(), importer.sizes.record(result, sizes));
+  FailureOr<Value> joined =
+      buildConcat(importer.b, importer.sizes, importer.lookup(op.getInputs()), op.getDim());
+  KINA_TRY(joined);
+  return importer.bind(op->getResults(), *joined);
 }
 
 static LogicalResult lowerPad(Importer &importer, tensor::PadOp op) {

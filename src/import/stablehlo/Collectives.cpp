@@ -88,8 +88,7 @@ Value exchangeAlike(HloOp &op, Value input, ArrayRef<RankList> groups) {
 }
 
 /// How to combine the members' values of one operand. Old HLO's `cross-replica-sum` has no body.
-class Reduction {
-public:
+struct Reduction {
   static FailureOr<Reduction> of(HloOp &op, unsigned operand) {
     Reduction reduction;
     reduction.input = op.operands[operand];
@@ -101,7 +100,7 @@ public:
     KINA_TRY(body);
     // The body may work in a wider type.
     reduction.input = convertElements(op.b, reduction.input, element, op.sign(operand));
-    if (!isSum(**body))
+    if (!isa_and_nonnull<arith::AddFOp, arith::AddIOp, complex::AddOp>(findOnlyOp(**body)))
       reduction.body = std::move(*body);
     return reduction;
   }
@@ -129,20 +128,6 @@ public:
   Value input;
   /// Null for a sum, which MPI does itself.
   ScalarBody body;
-
-private:
-  static bool isSum(Block &body) {
-    auto uncast = [](Value value) {
-      Operation *cast = value.getDefiningOp();
-      return isa_and_nonnull<arith::ExtFOp, arith::TruncFOp>(cast) ? cast->getOperand(0) : value;
-    };
-    Operation *op = uncast(body.getTerminator()->getOperand(0)).getDefiningOp();
-    if (!isa_and_nonnull<arith::AddFOp, arith::AddIOp, complex::AddOp>(op))
-      return false;
-    return llvm::all_of(body.getArguments(), [&](Value argument) {
-      return llvm::is_contained(llvm::map_range(op->getOperands(), uncast), argument);
-    });
-  }
 };
 
 /// A stack needs groups of one size. Where they differ, all ranks gather, and each picks its group.

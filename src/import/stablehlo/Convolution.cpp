@@ -1,3 +1,4 @@
+#include "import/common/Pieces.h"
 #include "import/stablehlo/Contractions.h"
 #include "import/stablehlo/Window.h"
 
@@ -17,27 +18,13 @@ static FailureOr<Dims> readOrder(HloOp &op, StringRef operand, int64_t rank) {
   return order;
 }
 
-/// Splits dimension `dim` into `groups` and what is left for each.
-static FailureOr<Value> splitIntoGroups(HloOp &op, Value tensor, int64_t dim, int64_t groups,
-                                        StringRef what) {
-  Builder &b = op.b;
-  Sizes sizes = op.table.sizes(tensor);
-  OpFoldResult count = b.getIndexAttr(groups);
-  OpFoldResult each = foldSize(b.make<arith::DivUIOp>(b.index(sizes[dim]), b.index(groups)));
-  KINA_TRY(op.table.requireEqual(sizes[dim], b.multiplySizes(each, count),
-                                 "the " + what + " must divide evenly into groups"));
-  sizes[dim] = each;
-  sizes.insert(sizes.begin() + dim, count);
-  return b.reshape(tensor, sizes);
-}
-
 /// From [batch, spatial..., feature] to [batch, spatial..., group, feature].
 static FailureOr<Value> groupInput(HloOp &op, Value input, int64_t featureGroups,
                                    int64_t batchGroups) {
   int64_t rank = rankOf(input);
   if (batchGroups == 1)
-    return splitIntoGroups(op, input, rank - 1, featureGroups, "input features");
-  FailureOr<Value> split = splitIntoGroups(op, input, 0, batchGroups, "batch");
+    return splitDim(op.b, op.table, input, rank - 1, featureGroups, "a number of input features");
+  FailureOr<Value> split = splitDim(op.b, op.table, input, 0, batchGroups, "a batch");
   KINA_TRY(split);
   return op.b.transpose(*split,
                         concatenate(llvm::to_vector(llvm::seq<int64_t>(1, rank)), Dims{0, rank}));
@@ -77,8 +64,8 @@ static FailureOr<Value> convolve(HloOp &op, Value input, Value kernel, const Win
   OpFoldResult features = op.table.size(kernel, rank - 1);
   FailureOr<Value> image = groupInput(op, input, featureGroups, batchGroups);
   KINA_TRY(image);
-  FailureOr<Value> weights =
-      splitIntoGroups(op, kernel, rank - 1, featureGroups * batchGroups, "output features");
+  FailureOr<Value> weights = splitDim(b, op.table, kernel, rank - 1, featureGroups * batchGroups,
+                                      "a number of output features");
   KINA_TRY(weights);
   Sizes sizes = op.table.sizes(*image);
   KINA_TRY(op.table.requireEqual(sizes.back(), op.table.size(kernel, rank - 2),

@@ -1,10 +1,12 @@
 #include "import/stablehlo/Elementwise.h"
 
+#include "import/common/ScalarFunctions.h"
 #include "import/stablehlo/Shapes.h"
 
 namespace kina::hlo {
 
 using arith::CmpFPredicate;
+using scalar::byKind, scalar::plain;
 
 static Kinds kindOf(Type element) {
   if (isa<ComplexType>(element))
@@ -242,25 +244,6 @@ static LogicalResult lowerReducePrecision(HloOp &op) {
   });
 }
 
-/// One op for each kind of element. `IntegerFn` takes the arguments of a ScalarFn.
-template <typename FloatOp, typename ComplexOp = FloatOp, typename IntegerFn = std::nullptr_t>
-static ScalarFn byKind(IntegerFn onIntegers = nullptr) {
-  return [=](Builder &b, ValueRange x, Sign sign) -> Value {
-    Type type = x[0].getType();
-    if constexpr (!std::is_null_pointer_v<IntegerFn>)
-      if (type.isIntOrIndex())
-        return onIntegers(b, x, sign);
-    // Not folded: a constant should round exactly as an argument does.
-    return isa<FloatType>(type) ? FloatOp::create(b, type, x).getResult()
-                                : ComplexOp::create(b, type, x).getResult();
-  };
-}
-
-template <typename OpT>
-static Value plain(Builder &b, ValueRange x, Sign) {
-  return b.make<OpT>(x[0].getType(), x);
-}
-
 static Value signum(Builder &b, ValueRange x, Sign sign) {
   Type type = x[0].getType();
   if (isa<ComplexType>(type))
@@ -277,21 +260,16 @@ static Value signum(Builder &b, ValueRange x, Sign sign) {
 }
 
 static void addArithmetic(Rules &rules) {
-  auto divide = [](Builder &b, ValueRange x, Sign s) { return guardedDivide(b, x[0], x[1], s); };
-  auto rest = [](Builder &b, ValueRange x, Sign s) { return guardedRemainder(b, x[0], x[1], s); };
+  auto divide = byKind<arith::DivFOp, complex::DivOp, scalar::integerQuotient>;
   rules.insert({
       {"abs", elementwiseRule(1, kNumber, absolute)},
-      {"add",
-       elementwiseRule(2, kAny, [](Builder &b, ValueRange x, Sign) { return b.add(x[0], x[1]); })},
-      {"multiply",
-       elementwiseRule(2, kAny,
-                       [](Builder &b, ValueRange x, Sign) { return b.multiply(x[0], x[1]); })},
-      {"subtract",
-       elementwiseRule(2, kNumber, byKind<arith::SubFOp, complex::SubOp>(plain<arith::SubIOp>))},
-      {"negate", elementwiseRule(1, kNumber, byKind<arith::NegFOp, complex::NegOp>(negateInteger))},
-      {"divide", elementwiseRule(2, kNumber, byKind<arith::DivFOp, complex::DivOp>(divide))},
-      {"remainder", elementwiseRule(2, Kinds(kInteger | kFloat), byKind<arith::RemFOp>(rest))},
-      {"power", elementwiseRule(2, kNumber, byKind<math::PowFOp, complex::PowOp>(integerPower))},
+      {"add", elementwiseRule(2, kAny, scalar::sum)},
+      {"multiply", elementwiseRule(2, kAny, scalar::product)},
+      {"subtract", elementwiseRule(2, kNumber, scalar::kDifference)},
+      {"negate", elementwiseRule(1, kNumber, scalar::kNegation)},
+      {"divide", elementwiseRule(2, kNumber, divide)},
+      {"remainder", elementwiseRule(2, Kinds(kInteger | kFloat), scalar::kRemainder)},
+      {"power", elementwiseRule(2, kNumber, scalar::kPower)},
       {"maximum", elementwiseRule(2, kAny, maximum)},
       {"minimum", elementwiseRule(2, kAny, minimum)},
       {"sign", elementwiseRule(1, kNumber, signum)},
@@ -308,14 +286,8 @@ static void addBitwise(Rules &rules) {
       {"and", elementwiseRule(2, kBits, plain<arith::AndIOp>)},
       {"or", elementwiseRule(2, kBits, plain<arith::OrIOp>)},
       {"xor", elementwiseRule(2, kBits, plain<arith::XOrIOp>)},
-      {"not", elementwiseRule(1, kBits,
-                              [](Builder &b, ValueRange x, Sign) {
-                                return b.make<arith::XOrIOp>(x[0], b.integer(x[0].getType(), -1));
-                              })},
-      {"shift_left", elementwiseRule(2, kInteger,
-                                     [](Builder &b, ValueRange x, Sign) {
-                                       return guardedShiftLeft(b, x[0], x[1]);
-                                     })},
+      {"not", elementwiseRule(1, kBits, scalar::complement)},
+      {"shift_left", elementwiseRule(2, kInteger, scalar::shiftLeft)},
       {"shift_right_arithmetic", shiftRight(Sign::Signed)},
       {"shift_right_logical", shiftRight(Sign::Unsigned)},
       {"count_leading_zeros", elementwiseRule(1, kInteger, plain<math::CountLeadingZerosOp>)},
@@ -327,24 +299,24 @@ static void addFunctions(Rules &rules) {
   auto inexact = [](ScalarFn body) { return elementwiseRule(1, kInexact, std::move(body)); };
   auto real = [](ScalarFn body) { return elementwiseRule(1, kFloat, std::move(body)); };
   rules.insert({
-      {"atan2", elementwiseRule(2, kInexact, byKind<math::Atan2Op, complex::Atan2Op>())},
-      {"cosine", inexact(byKind<math::CosOp, complex::CosOp>())},
-      {"exponential", inexact(byKind<math::ExpOp, complex::ExpOp>())},
-      {"exponential_minus_one", inexact(byKind<math::ExpM1Op, complex::Expm1Op>())},
-      {"log", inexact(byKind<math::LogOp, complex::LogOp>())},
-      {"log_plus_one", inexact(byKind<math::Log1pOp, complex::Log1pOp>())},
-      {"rsqrt", inexact(byKind<math::RsqrtOp, complex::RsqrtOp>())},
-      {"sine", inexact(byKind<math::SinOp, complex::SinOp>())},
-      {"sqrt", inexact(byKind<math::SqrtOp, complex::SqrtOp>())},
-      {"tan", inexact(byKind<math::TanOp, complex::TanOp>())},
-      {"chlo.tan", inexact(byKind<math::TanOp, complex::TanOp>())},
-      {"tanh", inexact(byKind<math::TanhOp, complex::TanhOp>())},
-      {"ceil", real(byKind<math::CeilOp>())},
-      {"floor", real(byKind<math::FloorOp>())},
-      {"round_nearest_afz", real(byKind<math::RoundOp>())},
-      {"round_nearest_even", real(byKind<math::RoundEvenOp>())},
-      {"chlo.erf", real(byKind<math::ErfOp>())},
-      {"chlo.erfc", real(byKind<math::ErfcOp>())},
+      {"atan2", elementwiseRule(2, kInexact, byKind<math::Atan2Op, complex::Atan2Op>)},
+      {"cosine", inexact(byKind<math::CosOp, complex::CosOp>)},
+      {"exponential", inexact(byKind<math::ExpOp, complex::ExpOp>)},
+      {"exponential_minus_one", inexact(byKind<math::ExpM1Op, complex::Expm1Op>)},
+      {"log", inexact(byKind<math::LogOp, complex::LogOp>)},
+      {"log_plus_one", inexact(byKind<math::Log1pOp, complex::Log1pOp>)},
+      {"rsqrt", inexact(byKind<math::RsqrtOp, complex::RsqrtOp>)},
+      {"sine", inexact(byKind<math::SinOp, complex::SinOp>)},
+      {"sqrt", inexact(byKind<math::SqrtOp, complex::SqrtOp>)},
+      {"tan", inexact(byKind<math::TanOp, complex::TanOp>)},
+      {"chlo.tan", inexact(byKind<math::TanOp, complex::TanOp>)},
+      {"tanh", inexact(byKind<math::TanhOp, complex::TanhOp>)},
+      {"ceil", real(byKind<math::CeilOp>)},
+      {"floor", real(byKind<math::FloorOp>)},
+      {"round_nearest_afz", real(byKind<math::RoundOp>)},
+      {"round_nearest_even", real(byKind<math::RoundEvenOp>)},
+      {"chlo.erf", real(byKind<math::ErfOp>)},
+      {"chlo.erfc", real(byKind<math::ErfcOp>)},
   });
 }
 

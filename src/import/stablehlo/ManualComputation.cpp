@@ -1,5 +1,6 @@
 // `jax.shard_map`. Outside it, every rank holds each value whole; inside, only its own part. An
 // axis of the mesh that is not manual splits nothing, so the ranks along it do the same work.
+#include "import/common/Pieces.h"
 #include "import/stablehlo/Processes.h"
 #include "import/stablehlo/Sharding.h"
 
@@ -33,7 +34,7 @@ public:
     whole = markBoundary(whole, /*isInput=*/true);
     bool isCut = false;
     for (auto [size, axes] : llvm::zip_equal(sizes, manualAxesOf(sharding))) {
-      FailureOr<OpFoldResult> part = partSize(op, size, partCount(axes));
+      FailureOr<OpFoldResult> part = partSize(b, op.table, size, partCount(axes), "a size");
       KINA_TRY(part);
       size = *part;
       isCut |= partCount(axes) > 1;

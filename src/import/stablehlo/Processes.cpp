@@ -1,5 +1,6 @@
 #include "import/stablehlo/Processes.h"
 
+#include "import/common/Pieces.h"
 #include "import/stablehlo/Dialects.h"
 #include "import/stablehlo/Sharding.h"
 
@@ -111,26 +112,10 @@ void ProcessGrid::requireRanks(HloOp &op) const {
                  count);
 }
 
-FailureOr<OpFoldResult> partSize(HloOp &op, OpFoldResult whole, int64_t count) {
-  Builder &b = op.b;
-  if (count == 1)
-    return whole;
-  OpFoldResult part = foldSize(b.make<arith::DivUIOp>(b.index(whole), b.index(count)));
-  std::string rule = llvm::formatv("needs a size that splits into {0} equal parts", count);
-  if (std::optional<int64_t> known = getConstantIntValue(whole))
-    KINA_REQUIRE(*known % count == 0, rule + ", not " + Twine(*known));
-  KINA_TRY(op.table.requireEqual(whole, b.multiplySizes(part, b.getIndexAttr(count)), rule));
-  return part;
-}
-
 FailureOr<Value> stackParts(HloOp &op, Value whole, int64_t dim, int64_t count) {
-  Sizes sizes = op.table.sizes(whole);
-  FailureOr<OpFoldResult> part = partSize(op, sizes[dim], count);
-  KINA_TRY(part);
-  sizes[dim] = *part;
-  sizes.insert(sizes.begin() + dim, op.b.getIndexAttr(count));
-  Value split = op.table.record(op.b.reshape(whole, sizes), sizes);
-  return op.b.transpose(split, concatenate(dim, otherDims(dim, sizes.size())));
+  FailureOr<Value> split = splitDim(op.b, op.table, whole, dim, count, "a size");
+  KINA_TRY(split);
+  return op.b.transpose(*split, concatenate(dim, otherDims(dim, rankOf(*split))));
 }
 
 Value joinParts(HloOp &op, Value stacked, ArrayRef<int64_t> counts) {

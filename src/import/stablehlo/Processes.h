@@ -28,8 +28,6 @@ std::optional<SmallVector<RankList>> writtenGroupsOf(Operation *collective);
 /// The same as ranks.
 SmallVector<RankList> toRanks(ArrayRef<RankList> groups, Grouping grouping, ProcessGrid grid);
 
-/// The size of one of `count` equal parts.
-FailureOr<OpFoldResult> partSize(HloOp &op, OpFoldResult whole, int64_t count);
 /// Cuts dimension `dim` into `count` parts, and stacks them along a new first dimension.
 FailureOr<Value> stackParts(HloOp &op, Value whole, int64_t dim, int64_t count);
 /// Joins parts that are stacked in row-major order, `counts[d]` of them along dimension d.

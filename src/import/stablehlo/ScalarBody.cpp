@@ -89,8 +89,7 @@ FailureOr<Combiner> Combiner::lower(HloOp &op, Region &region, unsigned count) {
   return Combiner{std::move(*body), types};
 }
 
-/// The op that combines a body's two arguments, if there is nothing else but casts.
-static Operation *findOnlyOp(Block &body) {
+Operation *findOnlyOp(Block &body) {
   auto uncast = [](Value value) {
     Operation *cast = value.getDefiningOp();
     return isa_and_nonnull<arith::ExtFOp, arith::TruncFOp>(cast) ? cast->getOperand(0) : value;

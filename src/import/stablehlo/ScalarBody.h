@@ -15,6 +15,9 @@ FailureOr<Region *> calledComputation(HloOp &op);
 
 SmallVector<Type> elementTypes(ValueRange tensors);
 
+/// The op that combines a body's two arguments, if there is nothing else but casts.
+Operation *findOnlyOp(Block &body);
+
 /// A body that takes accumulators and then elements, and gives new accumulators.
 struct Combiner {
   ScalarBody body;

@@ -2,6 +2,7 @@
 #include "import/stablehlo/Shapes.h"
 
 #include "import/common/Constants.h"
+#include "import/common/Pieces.h"
 
 namespace kina::hlo {
 
@@ -158,32 +159,19 @@ static LogicalResult lowerConcatenate(HloOp &op) {
   Builder &b = op.b;
   int64_t dim = op.integer("dimension"), rank = rankOf(op.operands[0]);
   KINA_REQUIRE(areDistinctDims(dim, rank), "needs a dimension of its operands");
-  Sizes sizes = op.table.sizes(op.operands[0]);
-  for (auto [i, input] : llvm::enumerate(op.operands)) {
+  for (auto [i, input] : llvm::enumerate(op.operands))
     KINA_REQUIRE(rankOf(input) == rank && op.declaredElement(i) == op.declaredElement(0),
                  "needs operands of one rank and element type");
-    for (auto [shared, own] : llvm::zip_equal(sizes, op.table.sizes(input)))
-      shared = isa<Attribute>(shared) || isa<Value>(own) ? shared : own;
-  }
-  OpFoldResult length = b.getIndexAttr(0);
-  Values pieces;
-  for (Value input : op.operands) {
-    sizes[dim] = op.table.size(input, dim);
-    KINA_TRY(op.table.conform(input, sizes, "its operands must agree in the other dimensions"));
-    length = b.addSizes(length, sizes[dim]);
-    if (!isZeroInteger(sizes[dim]))
-      pieces.push_back(input);
-  }
-  if (pieces.size() <= 1)
-    return op.yield(pieces.empty() ? op.operands[0] : pieces[0]);
-  sizes[dim] = length;
-  RankedTensorType type = tensorType(sizes, getElementTypeOrSelf(pieces[0]));
-  if (dim != 0 || !isSmallInteger(type) || !llvm::all_of(pieces, isScalarized))
-    return op.yield(op.table.record(tensor::ConcatOp::create(b, type, dim, pieces), sizes));
+  FailureOr<Value> joined = buildConcat(b, op.table, op.operands, dim);
+  KINA_TRY(joined);
+  auto concat = joined->getDefiningOp<tensor::ConcatOp>();
+  if (!concat || concat.getDim() != 0 || !isSmallInteger(concat.getType()) ||
+      !llvm::all_of(concat.getInputs(), isScalarized))
+    return op.yield(*joined);
   Values elements;
-  for (Value piece : pieces)
+  for (Value piece : concat.getInputs())
     elements.append(elementsOf(b, piece));
-  return op.yield(fromElements(b, type.getShape(), elements));
+  return op.yield(fromElements(b, concat.getType().getShape(), elements));
 }
 
 static LogicalResult lowerGetDimensionSize(HloOp &op) {

@@ -1,4 +1,5 @@
 // The element-wise ops that no single op of core IR computes, most of them CHLO's.
+#include "import/common/ScalarFunctions.h"
 #include "import/stablehlo/Elementwise.h"
 #include "import/stablehlo/Real.h"
 
@@ -191,10 +192,10 @@ static Rule realOrComplex(Complex (*onComplex)(Complex)) {
   });
 }
 
-static Value logistic(Builder &b, ValueRange x, Sign) {
+static Value logistic(Builder &b, ValueRange x, Sign sign) {
   Type type = x[0].getType();
   if (isa<FloatType>(type))
-    return (1 / (exp(-Real{&b, x[0]}.to(accumulatorType(type))) + 1)).to(type).value;
+    return scalar::logistic(b, x, sign);
   Value one = b.scalar(type, 1);
   Value power = complex::ExpOp::create(b, complex::NegOp::create(b, x[0]));
   return complex::DivOp::create(b, one, b.add(power, one));

@@ -230,6 +230,9 @@ private:
   ParseResult buildReducer(StringRef applied) {
     if (state.operands.size() != 2)
       return parser.emitError(start, "'applies' needs exactly one input");
+    if (StringRef dialect = applied.split('.').first;
+        dialect != state.name.getDialectNamespace() && dialect != "chlo")
+      return parser.emitError(start) << "'applies' needs an op of its own dialect, not " << applied;
     Type type = state.operands[1].getType();
     Block &block = state.addRegion()->emplaceBlock();
     block.addArguments({type, type}, {state.location, state.location});

@@ -1,5 +1,6 @@
 #include "import/torch/Decompose.h"
 
+#include "import/common/Structure.h"
 #include "import/torch/Mutation.h"
 #include "import/torch/decompose/Rules.h"
 #include "import/torch/lower/Primitive.h"
@@ -104,7 +105,8 @@ private:
   /// Checks `value` against the type that the source declares for it, and adds what that knows.
   Value refine(Value value, Type declared) {
     auto own = dyn_cast<TensorType>(value.getType()), wanted = dyn_cast<TensorType>(declared);
-    if (own && !wanted && !isKind(declared, "optional"))
+    bool isReadable = own && own.builtin() && codeOfDtype(own.dtype());
+    if (isReadable && !wanted && !isKind(declared, "optional"))
       return refine(g.item({&g, value}), declared);
     TensorType both = own && wanted ? meet(own, wanted) : nullptr;
     bool isLoose =
@@ -138,7 +140,8 @@ private:
 
   void replace(Operation *op, SmallVector<Value> values) {
     bool givesList = op->getNumResults() == 1 && isKind(op->getResult(0).getType(), "list");
-    if (givesList && !g.hasFailed && !(values.size() == 1 && isKind(values[0].getType(), "list")))
+    if (givesList && !g.hasFailed && !llvm::is_contained(values, Value()) &&
+        !(values.size() == 1 && isKind(values[0].getType(), "list")))
       values = {g.list(values, op->getResult(0).getType())};
     if (g.hasFailed || !g.require(values.size() == op->getNumResults(),
                                   "has " + Twine(values.size()) + " results, but declares " +
@@ -246,6 +249,20 @@ void applyTypeBounds(func::FuncOp function) {
                                      function.getResultTypes()));
 }
 
+/// Rules, and the removal of mutation, put one value in another's place. That must not give an op
+/// of another dialect an operand of a new type, so only `torch_c` casts may join the two.
+LogicalResult checkOnlyTorchTypes(func::FuncOp function) {
+  auto check = [](Operation *op) {
+    if (op->getName().getDialectNamespace() == "torch")
+      for (TypeRange types : {TypeRange(op->getOperandTypes()), TypeRange(op->getResultTypes())})
+        for (Type type : types)
+          if (!isa<TensorType, ObjectType>(type))
+            return WalkResult(op->emitOpError("takes and gives only Torch's types, not ") << type);
+    return WalkResult::advance();
+  };
+  return failure(function.walk(check).wasInterrupted());
+}
+
 void giveValueSemantics(ModuleOp module) {
   AttrTypeReplacer replacer;
   replacer.addReplacement([](TensorType type) { return type.asValue(); });
@@ -274,7 +291,8 @@ struct Decompose : PassWrapper<Decompose, OperationPass<ModuleOp>> {
     registerDialects(registry);
   }
   void runOnOperation() override {
-    if (failed(decompose(getOperation(), {.legalOps = *legalOps})))
+    if (failed(checkStructure(getOperation())) ||
+        failed(decompose(getOperation(), {.legalOps = *legalOps})))
       signalPassFailure();
   }
 
@@ -289,6 +307,7 @@ LogicalResult decompose(ModuleOp module, const DecomposeOptions &options) {
   llvm::for_each(defined, applyTypeBounds);
   giveValueSemantics(module);
   for (func::FuncOp function : defined) {
+    KINA_TRY(checkOnlyTorchTypes(function));
     KINA_TRY(removeMutation(function));
     eraseDeadOps(function);
     KINA_TRY(Decomposer(function, options).run());

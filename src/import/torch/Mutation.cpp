@@ -19,12 +19,14 @@ Sharing sharingOf(Operation *op) {
     return Sharing::None;
   StringRef name = nameOf(op);
   if (llvm::is_contained({"tensor_static_info_cast", "derefine", "prim.unchecked_cast",
-                          "prim.ListUnpack", "prim.TupleUnpack", "prim.TupleIndex"},
+                          "prim.ListUnpack", "prim.TupleUnpack", "prim.TupleIndex", "prims.squeeze",
+                          "prims.split_dim"},
                          name))
     return Sharing::View;
+  if (name == "prim.If" || name == "prim.Loop" || isa<func::CallOp>(op))
+    return Sharing::Unknown;
   if (!name.consume_front("aten."))
-    return name == "prim.If" || name == "prim.Loop" || isa<func::CallOp>(op) ? Sharing::Unknown
-                                                                             : Sharing::None;
+    return Sharing::None;
   return StringSwitch<Sharing>(name.split('.').first)
       .Cases({"alias",        "detach",       "view",
               "view_as",      "_unsafe_view", "_reshape_alias",

@@ -1,5 +1,6 @@
 // Constants, and the ops that only move elements. Upstream lowers these for constant shapes alone.
 #include "import/common/Constants.h"
+#include "import/common/Pieces.h"
 #include "import/tosa/TosaOp.h"
 
 namespace kina::from_tosa {
@@ -22,17 +23,12 @@ static LogicalResult lowerConcat(TosaOp &op) {
     return op.fail("needs an input");
   FailureOr<int64_t> axis = op.axis();
   KINA_TRY(axis);
-  Sizes sizes = op.table.sizes(inputs[0]);
-  OpFoldResult length = op.b.getIndexAttr(0);
-  for (Value &input : inputs) {
-    if (rankOf(input) != std::ssize(sizes) || getElementTypeOrSelf(input) != op.element(0))
+  for (Value input : inputs)
+    if (rankOf(input) != rankOf(inputs[0]) || getElementTypeOrSelf(input) != op.element(0))
       return op.fail("needs inputs of one rank and element type");
-    sizes[*axis] = op.table.size(input, *axis);
-    length = op.b.addSizes(length, sizes[*axis]);
-    KINA_TRY(op.table.conform(input, sizes, "its inputs must agree in the other dimensions"));
-  }
-  sizes[*axis] = length;
-  return op.yield(op.table.record(tensor::ConcatOp::create(op.b, *axis, inputs), sizes));
+  FailureOr<Value> joined = buildConcat(op.b, op.table, inputs, *axis);
+  KINA_TRY(joined);
+  return op.yield(*joined);
 }
 
 static LogicalResult lowerPad(TosaOp &op) {

@@ -1,24 +1,24 @@
 #include "import/tosa/Screen.h"
 
+#include "import/common/Constants.h"
 #include "import/tosa/Dialect.h"
 #include "import/tosa/TosaBuilder.h"
 #include "support/Limits.h"
-
-#include "mlir/IR/DialectResourceBlobManager.h"
 
 namespace kina {
 
 /// Upstream reads zero points and shifts, and cannot read a resource.
 static LogicalResult inlineSingleValue(Operation *constant) {
   auto resource = constant->getAttrOfType<DenseResourceElementsAttr>("values");
-  if (!resource || resource.getNumElements() != 1)
+  auto isOne = [](int64_t size) { return size == 1; };
+  if (!resource || !resource.getType().hasRank() ||
+      !llvm::all_of(resource.getType().getShape(), isOne))
     return success();
-  bool isSplat = false;
-  if (!resource.getElementType().isIntOrFloat() ||
-      !DenseElementsAttr::isValidRawBuffer(resource.getType(), resource.getData(), isSplat))
-    return constant->emitOpError("has a resource that is missing or of the wrong size");
+  FailureOr<DenseElementsAttr> dense = readDense(resource, constant);
+  if (failed(dense))
+    return failure();
   constant->setAttr("values",
-                    DenseElementsAttr::getFromRawBuffer(resource.getType(), resource.getData()));
+                    DenseElementsAttr::getFromRawBuffer(resource.getType(), dense->getRawData()));
   return success();
 }
 

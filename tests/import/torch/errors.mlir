@@ -121,3 +121,53 @@ func.func @main(%x: !torch.vtensor<[2,3],f32>) -> !torch.vtensor {
 
 // expected-error@+1 {{the type '!torch.nn.Module' is not supported}}
 func.func private @main(!torch.nn.Module<"model">)
+
+// -----
+
+func.func @main(%flag: !torch.bool) {
+  torch.prim.If %flag -> () {
+    // expected-error@+1 {{uses a value before its definition}}
+    %x = torch.aten.t %x : !torch.tensor -> !torch.tensor
+    %y = torch.aten.relu_ %x : !torch.tensor -> !torch.tensor
+    torch.prim.If.yield
+  } else {
+    torch.prim.If.yield
+  }
+  return
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2],f32>) -> i32 {
+  // expected-error@+1 {{takes and gives only Torch's types, not 'i32'}}
+  %y = torch.aten.relu_ %x : !torch.vtensor<[2],f32> -> i32
+  %z = arith.addi %y, %y : i32
+  return %z : i32
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor) -> !torch.int {
+  // expected-error@+1 {{declares '!torch.int' for a value of type '!torch.vtensor'}}
+  %y = torch.derefine %x : !torch.vtensor to !torch.int
+  return %y : !torch.int
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[1099511627776,1],f32>, %y: !torch.vtensor<[1099511627776],f32>) -> !torch.int {
+  // expected-error@+1 {{elements}}
+  %z = torch.aten.mul.Tensor %x, %y : !torch.vtensor<[1099511627776,1],f32>, !torch.vtensor<[1099511627776],f32> -> !torch.vtensor
+  %n = torch.aten.numel %z : !torch.vtensor -> !torch.int
+  return %n : !torch.int
+}
+
+// -----
+
+func.func @main(%x: !torch.vtensor<[2,3],f32>, %y: !torch.vtensor<[3,2],f32>) -> !torch.vtensor {
+  %equation = torch.constant.str "ij,ij->"
+  %both = torch.prim.ListConstruct %x, %y : (!torch.vtensor<[2,3],f32>, !torch.vtensor<[3,2],f32>) -> !torch.list<vtensor>
+  // expected-error@+1 {{a summed label needs one size, but 2 is not 3}}
+  %z = torch.aten.einsum %equation, %both : !torch.str, !torch.list<vtensor> -> !torch.vtensor
+  return %z : !torch.vtensor
+}

@@ -197,7 +197,7 @@ Tensors Graph::inferResults(Operation *op) {
   auto lookup = [&](Value operand) { return standIns.lookup(operand); };
   Primitive primitive(trial, trialSizes, op, lookup);
   Lowered values = lowerings().at(nameOf(op))(primitive);
-  hasFailed = failed(values);
+  hasFailed = failed(values) || failed(checkSupported(ValueRange(*values).getTypes(), source));
   if (hasFailed)
     return Tensors(op->getNumResults(), {this});
 

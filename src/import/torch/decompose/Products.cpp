@@ -64,6 +64,14 @@ struct Labelled {
     llvm::copy_if(labels, std::back_inserter(result), wanted);
     return result;
   }
+  /// A summed dimension of size 1 broadcasts along the other's, so only that one is left to sum.
+  void dropStretched(const Labelled &other, StringRef needed) {
+    sumAllBut(filter([&](char label) {
+      return needed.contains(label) || !other.has(label) ||
+             !tensor.size(labels.find(label)).is(1) ||
+             other.tensor.size(other.labels.find(label)).is(1);
+    }));
+  }
   void sumAllBut(StringRef kept) {
     std::string rest = filter([&](char label) { return kept.contains(label); });
     std::string summed = filter([&](char label) { return !kept.contains(label); });
@@ -77,12 +85,16 @@ struct Labelled {
 
 /// Each product is a batch of matrices, whose rows and columns may be several dimensions.
 static Labelled contract(Labelled left, Labelled right, StringRef needed) {
+  left.dropStretched(right, needed);
+  right.dropStretched(left, needed);
   left.sumAllBut(needed.str() + right.labels);
   right.sumAllBut(needed.str() + left.labels);
   std::string batch = left.filter([&](char c) { return right.has(c) && needed.contains(c); });
   std::string summed = left.filter([&](char c) { return !needed.contains(c); });
   std::string rows = left.filter([&](char c) { return !right.has(c); });
   std::string columns = right.filter([&](char c) { return !left.has(c); });
+  for (auto [first, second] : llvm::zip_equal(left.sizes(summed), right.sizes(summed)))
+    left.tensor.graph->checkEqual(first, second, "a summed label needs one size");
   auto asMatrices = [&](const Labelled &x, const std::string &first, const std::string &second) {
     return x.arranged(batch + first + second)
         .view(join(x.sizes(batch), {product(x.sizes(first)), product(x.sizes(second))}));

@@ -1,8 +1,6 @@
 // Constants, lists, casts and checks: the ops around the computation.
 #include "import/torch/decompose/Rules.h"
 
-#include "mlir/IR/DialectResourceBlobManager.h"
-
 namespace kina::torch {
 
 using Replacements = SmallVector<Value>;
@@ -24,16 +22,6 @@ static Value constant(Graph &g) {
   return g.integer(fitting.value_or(0));
 }
 
-/// A resource holds a byte for each boolean, where a dense attribute holds a bit.
-static ElementsAttr packBooleans(ElementsAttr value) {
-  auto resource = dyn_cast<DenseResourceElementsAttr>(value);
-  if (!resource || !value.getElementType().isInteger(1) ||
-      std::ssize(resource.getData()) != value.getNumElements())
-    return value;
-  SmallVector<bool> flags(resource.getData().begin(), resource.getData().end());
-  return DenseElementsAttr::get(value.getShapedType(), flags);
-}
-
 static Value literal(Graph &g) {
   auto value = g.source->getAttrOfType<ElementsAttr>("value");
   if (!g.require(value && isa<RankedTensorType>(value.getType()), "needs a tensor as its value"))
@@ -45,7 +33,7 @@ static Value literal(Graph &g) {
     dtype = g.b.getIntegerType(dtype.getIntOrFloatBitWidth(), /*isSigned=*/true);
   return g
       .create("vtensor.literal", {}, TensorType::get(value.getShapedType().getShape(), dtype),
-              g.b.getNamedAttr("value", packBooleans(value)))
+              g.b.getNamedAttr("value", value))
       ->getResult(0);
 }
 

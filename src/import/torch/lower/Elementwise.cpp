@@ -1,3 +1,4 @@
+#include "import/common/ScalarFunctions.h"
 #include "import/torch/lower/Primitive.h"
 
 namespace kina::torch {
@@ -17,7 +18,7 @@ enum Kinds : unsigned {
   kAny = kBoolean | kNumber,
 };
 
-using ScalarFn = Value (*)(Builder &, ValueRange, Sign);
+using scalar::byKind, scalar::plain;
 
 /// Applies `body` to the first `count` operands. Numbers stay scalars, so that a size that passes
 /// through arithmetic is still recognised.
@@ -43,32 +44,13 @@ Lowered map(Primitive &op, unsigned count, ElementFn body) {
   });
 }
 
-void add(Lowerings &table, StringRef name, unsigned count, Kinds kinds, ScalarFn body) {
+void add(Lowerings &table, StringRef name, unsigned count, Kinds kinds, scalar::Function body) {
   table[("aten." + name).str()] = [=](Primitive &op) -> Lowered {
     Type dtype = op.dtype(0);
     if (!(kinds & 1U << unsigned(categoryOf(dtype))) || dtype.isFloat(8))
       return op.fail() << "does not take elements of type " << dtype;
     return map(op, count, [&](ValueRange x) { return body(op.b, x, op.sign()); });
   };
-}
-
-template <typename FloatOp, typename ComplexOp = FloatOp, ScalarFn OnIntegers = nullptr>
-Value byKind(Builder &b, ValueRange x, Sign sign) {
-  Type type = x[0].getType();
-  if constexpr (OnIntegers != nullptr)
-    if (isa<IntegerType>(type))
-      return OnIntegers(b, x, sign);
-  return isa<FloatType>(type) ? FloatOp::create(b, type, x).getResult()
-                              : ComplexOp::create(b, type, x).getResult();
-}
-
-template <typename OpT>
-Value plain(Builder &b, ValueRange x, Sign) {
-  return b.make<OpT>(x[0].getType(), x);
-}
-
-Value remainder(Builder &b, ValueRange x, Sign sign) {
-  return guardedRemainder(b, x[0], x[1], sign);
 }
 
 /// Selects give these two the slope of 0 at 0 that PyTorch gives them.
@@ -85,24 +67,15 @@ Value magnitude(Builder &b, ValueRange x, Sign sign) {
   return b.make<arith::SelectOp>(compareScalars(b, "EQ", x[0], zero, sign), zero, result);
 }
 
-Value sigmoid(Builder &b, ValueRange x, Sign) {
-  Type wide = accumulatorType(x[0].getType());
-  Value one = b.scalar(wide, 1);
-  Value power = math::ExpOp::create(b, arith::NegFOp::create(b, convert(b, x[0], wide)));
-  return convert(b, arith::DivFOp::create(b, one, b.add(one, power)), x[0].getType());
-}
-
 void addArithmetic(Lowerings &t) {
-  add(t, "add.Tensor", 2, kAny, [](Builder &b, ValueRange x, Sign) { return b.add(x[0], x[1]); });
-  add(t, "mul.Tensor", 2, kAny,
-      [](Builder &b, ValueRange x, Sign) { return b.multiply(x[0], x[1]); });
-  add(t, "sub.Tensor", 2, kNumber, byKind<arith::SubFOp, complex::SubOp, plain<arith::SubIOp>>);
+  add(t, "add.Tensor", 2, kAny, scalar::sum);
+  add(t, "mul.Tensor", 2, kAny, scalar::product);
+  add(t, "sub.Tensor", 2, kNumber, scalar::kDifference);
   add(t, "div.Tensor", 2, kInexact, byKind<arith::DivFOp, complex::DivOp>);
-  add(t, "div.Tensor_mode", 2, kInteger,
-      [](Builder &b, ValueRange x, Sign sign) { return guardedDivide(b, x[0], x[1], sign); });
-  add(t, "fmod.Tensor", 2, kReal, byKind<arith::RemFOp, arith::RemFOp, remainder>);
-  add(t, "pow.Tensor_Tensor", 2, kNumber, byKind<math::PowFOp, complex::PowOp, integerPower>);
-  add(t, "neg", 1, kNumber, byKind<arith::NegFOp, complex::NegOp, negateInteger>);
+  add(t, "div.Tensor_mode", 2, kInteger, scalar::integerQuotient);
+  add(t, "fmod.Tensor", 2, kReal, scalar::kRemainder);
+  add(t, "pow.Tensor_Tensor", 2, kNumber, scalar::kPower);
+  add(t, "neg", 1, kNumber, scalar::kNegation);
   add(t, "abs", 1, kNumber, magnitude);
   add(t, "maximum", 2, kOrdered, maximum);
   add(t, "minimum", 2, kOrdered, minimum);
@@ -122,11 +95,8 @@ void addBitwise(Lowerings &t) {
   add(t, "bitwise_and.Tensor", 2, kBits, plain<arith::AndIOp>);
   add(t, "bitwise_or.Tensor", 2, kBits, plain<arith::OrIOp>);
   add(t, "bitwise_xor.Tensor", 2, kBits, plain<arith::XOrIOp>);
-  add(t, "bitwise_not", 1, kBits, [](Builder &b, ValueRange x, Sign) {
-    return b.make<arith::XOrIOp>(x[0], b.integer(x[0].getType(), -1));
-  });
-  add(t, "bitwise_left_shift.Tensor", 2, kInteger,
-      [](Builder &b, ValueRange x, Sign) { return guardedShiftLeft(b, x[0], x[1]); });
+  add(t, "bitwise_not", 1, kBits, scalar::complement);
+  add(t, "bitwise_left_shift.Tensor", 2, kInteger, scalar::shiftLeft);
   add(t, "bitwise_right_shift.Tensor", 2, kInteger,
       [](Builder &b, ValueRange x, Sign sign) { return guardedShiftRight(b, x[0], x[1], sign); });
   add(t, "where.self", 3, kBoolean,
@@ -136,7 +106,7 @@ void addBitwise(Lowerings &t) {
 void addFunctions(Lowerings &t) {
   add(t, "atan2", 2, kFloat, byKind<math::Atan2Op>);
   add(t, "copysign.Tensor", 2, kFloat, byKind<math::CopySignOp>);
-  const std::pair<StringRef, ScalarFn> inexact[] = {
+  const std::pair<StringRef, scalar::Function> inexact[] = {
       {"cos", byKind<math::CosOp, complex::CosOp>},
       {"exp", byKind<math::ExpOp, complex::ExpOp>},
       {"expm1", byKind<math::ExpM1Op, complex::Expm1Op>},
@@ -148,23 +118,15 @@ void addFunctions(Lowerings &t) {
       {"tan", byKind<math::TanOp, complex::TanOp>},
       {"tanh", byKind<math::TanhOp, complex::TanhOp>},
   };
-  const std::pair<StringRef, ScalarFn> real[] = {
-      {"acos", plain<math::AcosOp>},
-      {"acosh", plain<math::AcoshOp>},
-      {"asin", plain<math::AsinOp>},
-      {"asinh", plain<math::AsinhOp>},
-      {"atan", plain<math::AtanOp>},
-      {"atanh", plain<math::AtanhOp>},
-      {"ceil", plain<math::CeilOp>},
-      {"cosh", plain<math::CoshOp>},
-      {"erf", plain<math::ErfOp>},
-      {"erfc", plain<math::ErfcOp>},
-      {"floor", plain<math::FloorOp>},
-      {"log10", plain<math::Log10Op>},
-      {"log2", plain<math::Log2Op>},
-      {"round", plain<math::RoundEvenOp>},
-      {"sigmoid", sigmoid},
-      {"sinh", plain<math::SinhOp>},
+  const std::pair<StringRef, scalar::Function> real[] = {
+      {"acos", plain<math::AcosOp>},   {"acosh", plain<math::AcoshOp>},
+      {"asin", plain<math::AsinOp>},   {"asinh", plain<math::AsinhOp>},
+      {"atan", plain<math::AtanOp>},   {"atanh", plain<math::AtanhOp>},
+      {"ceil", plain<math::CeilOp>},   {"cosh", plain<math::CoshOp>},
+      {"erf", plain<math::ErfOp>},     {"erfc", plain<math::ErfcOp>},
+      {"floor", plain<math::FloorOp>}, {"log10", plain<math::Log10Op>},
+      {"log2", plain<math::Log2Op>},   {"round", plain<math::RoundEvenOp>},
+      {"sigmoid", scalar::logistic},   {"sinh", plain<math::SinhOp>},
       {"trunc", plain<math::TruncOp>},
   };
   for (auto [name, body] : inexact)

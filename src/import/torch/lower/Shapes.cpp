@@ -1,4 +1,5 @@
 // The primitives that make a tensor, or rearrange or cut one.
+#include "import/common/Pieces.h"
 #include "import/torch/lower/Primitive.h"
 
 namespace kina::torch {
@@ -162,25 +163,9 @@ static Lowered lowerSelectUpdate(Primitive &op) {
 }
 
 static Lowered lowerCat(Primitive &op) {
-  int64_t dim = op.integer(1);
-  Values inputs = op.list(0), pieces;
-  Sizes sizes = op.table.sizes(inputs[0]);
-  for (Value input : inputs)
-    for (auto [shared, own] : llvm::zip(sizes, op.table.sizes(input)))
-      shared = isa<Attribute>(own) && isa<Value>(shared) ? own : shared;
-  OpFoldResult length = op.b.getIndexAttr(0);
-  for (Value &input : inputs) {
-    sizes[dim] = op.table.size(input, dim);
-    KINA_TRY(op.table.conform(input, sizes, "its tensors must agree in the other dimensions"));
-    length = op.b.addSizes(length, sizes[dim]);
-    if (!isZeroInteger(sizes[dim]))
-      pieces.push_back(input);
-  }
-  if (pieces.size() <= 1)
-    return Values{pieces.empty() ? inputs[0] : pieces[0]};
-  sizes[dim] = length;
-  Type type = tensorType(sizes, getElementTypeOrSelf(pieces[0]));
-  return Values{op.table.record(tensor::ConcatOp::create(op.b, type, dim, pieces), sizes)};
+  FailureOr<Value> joined = buildConcat(op.b, op.table, op.list(0), op.integer(1));
+  KINA_TRY(joined);
+  return Values{*joined};
 }
 
 /// The amounts are pairs, from the last dimension backwards, and none is negative.

@@ -1,4 +1,5 @@
 // Convolution and pooling, on [batch, channel, spatial...].
+#include "import/common/Pieces.h"
 #include "import/torch/lower/Primitive.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -35,16 +36,8 @@ struct Window {
   }
 };
 
-/// Splits dimension `dim` into `groups` and what is left for each.
 FailureOr<Value> splitIntoGroups(Primitive &op, Value tensor, int64_t dim, int64_t groups) {
-  Builder &b = op.b;
-  Sizes sizes = op.table.sizes(tensor);
-  OpFoldResult each = foldSize(b.make<arith::DivUIOp>(b.index(sizes[dim]), b.index(groups)));
-  KINA_TRY(op.table.requireEqual(sizes[dim], b.multiplySizes(each, b.getIndexAttr(groups)),
-                                 "channels must divide evenly into groups"));
-  sizes[dim] = each;
-  sizes.insert(sizes.begin() + dim, b.getIndexAttr(groups));
-  return b.reshape(tensor, sizes);
+  return splitDim(op.b, op.table, tensor, dim, groups, "a number of channels");
 }
 
 /// The kernel as kina.conv takes it: [spatial..., in, group, out].
@@ -73,6 +66,8 @@ FailureOr<Window> convolutionWindow(Primitive &op) {
   std::optional<Dims> kernel = staticValues(sizes);
   if (!kernel)
     return op.fail() << "needs a kernel of static size when it is transposed";
+  if (!llvm::all_of(*kernel, llvm::isInt<32>))
+    return op.fail() << "has a kernel that is too large to transpose";
   std::swap(window.strides, window.inputDilations);
   for (auto [i, extra] : llvm::enumerate(op.integers(7))) {
     window.low[i] = ((*kernel)[i] - 1) * window.dilations[i] - window.low[i];
