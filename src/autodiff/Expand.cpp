@@ -3,6 +3,7 @@
 #include "autodiff/Combiner.h"
 #include "autodiff/Kernel.h"
 #include "autodiff/Number.h"
+#include "core/Slices.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -128,8 +129,7 @@ Values expand(Builder &b, ReduceWindowOp op) {
       offsets.push_back(b.multiplySizes(index, b.getIndexAttr(dilation)));
     Values elements;
     for (Value input : padded)
-      elements.push_back(
-          tensor::ExtractSliceOp::create(b, input, offsets, sizes, b.sizes(op.getStrides())));
+      elements.push_back(stridedSlice(b, input, offsets, sizes, b.sizes(op.getStrides())));
     return combine(b, carries, elements, [&](ValueRange scalars) {
       Values next = b.inlineBlock(op.getBody().front(), scalars);
       // In a pool the first of equal elements gets the whole gradient.

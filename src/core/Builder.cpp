@@ -1,5 +1,7 @@
 #include "core/Builder.h"
 
+#include "core/Slices.h"
+
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Utils/ReshapeOpsUtils.h"
 #include "mlir/IR/IRMapping.h"
@@ -291,12 +293,12 @@ Value Builder::reshape(Value input, ArrayRef<OpFoldResult> sizes) {
 
 Value Builder::slice(Value input, ArrayRef<OpFoldResult> offsets, ArrayRef<OpFoldResult> sizes) {
   Sizes strides(sizes.size(), getIndexAttr(1));
-  return tensor::ExtractSliceOp::create(*this, input, offsets, sizes, strides);
+  return stridedSlice(*this, input, offsets, sizes, strides);
 }
 
 Value Builder::insertSlice(Value update, Value target, ArrayRef<OpFoldResult> offsets) {
   Sizes strides(offsets.size(), getIndexAttr(1));
-  return tensor::InsertSliceOp::create(*this, update, target, offsets, sizes(update), strides);
+  return insertStridedSlice(*this, update, target, offsets, strides);
 }
 
 Value Builder::pad(Value input, Value scalar, ArrayRef<int64_t> low, ArrayRef<int64_t> high,
@@ -317,9 +319,8 @@ Value Builder::pad(Value input, Value scalar, ArrayRef<int64_t> low, ArrayRef<in
         spread.push_back(getIndexAttr(std::max<int64_t>(*getConstantIntValue(length), 0)));
     }
     result = fill(spread, scalar);
-    if (!llvm::is_contained(tensorTypeOf(input).getShape(), 0))
-      result = tensor::InsertSliceOp::create(
-          *this, input, result, Sizes(spread.size(), getIndexAttr(0)), inputSizes, strides);
+    result =
+        insertStridedSlice(*this, input, result, Sizes(spread.size(), getIndexAttr(0)), strides);
   }
   if (llvm::any_of(low, isPositive) || llvm::any_of(high, isPositive))
     result = tensor::PadOp::create(*this, Type(), result, sizes(positive(low, 1)),

@@ -535,6 +535,9 @@ private:
 
 FailureOr<SmallVector<Value>> batch(Builder &b, ModuleOp module, Block &body, ValueRange inputs,
                                     OpFoldResult count) {
+  // Some ops are illegal on an axis of size 0, and a loop of no steps costs nothing.
+  if (isZeroInteger(count))
+    return failure();
   Block attempt;
   Builder inner(b.getLoc(), b.getContext());
   inner.setInsertionPointToEnd(&attempt);

@@ -1,6 +1,7 @@
 // NumPy's indexing. Slices and single indices become one tensor.extract_slice, which is a view;
 // tensors of indices become a gather.
 
+#include "core/Slices.h"
 #include "core/Structured.h"
 #include "lang/Builtins.h"
 
@@ -165,7 +166,7 @@ public:
       addWindow({0, nextSize()}, {});
     Value value = source.value;
     if (sliced != source.shape)
-      value = tensor::ExtractSliceOp::create(b, value, offsets, emitSizes(b, sliced), steps);
+      value = stridedSlice(b, value, offsets, emitSizes(b, sliced), steps);
     value = reshaped(e, Array(source.element, sliced, source.place, value), kept)->value;
     value = b.reverse(value, reversed);
     if (gatherAxes.empty())

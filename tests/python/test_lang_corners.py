@@ -1,0 +1,26 @@
+"""Corners of the language where random programs have found faults, against NumPy or by hand."""
+
+import numpy as np
+from kina_programs import assert_gives, output_of
+
+f32 = np.float32
+GRAD = "let grad = fn(f, x) { (handle f(x) with reverseMode).1 } in"
+
+
+def test_slices_of_a_tensor_with_no_elements(target):
+    x, none, v = np.ones((3, 0), f32), np.ones((0, 3), f32), f32([1, 2, 3])
+    images = np.ones((0, 2, 2, 1), f32)
+    cases = [
+        ("(x[1:], x[::-2], x[-1], x[argmax(v)])", (x[1:], x[::-2], x[-1], x[2])),
+        ("scan(x, 1.0, fn(total, row) { (total + sum(row), row) })", (f32(1), x)),
+        ("map(none, fn(row) { row[1:] })", none[:, 1:]),
+        ("grad(fn(a) { concat(v, a, 0) }, x[0])", x[0]),
+        ("grad(fn(a) { pad(a, [1, 1], [0, 0]) }, x)", x),
+        ("grad(fn(a) { maxPool(a, 2) }, images)", images),
+    ]
+    assert_gives(cases, {"x": x, "none": none, "v": v, "images": images}, target, GRAD)
+
+
+def test_a_dynamic_slice_may_start_at_the_end(target):
+    program = "fn<n>(x: tensor<I32, [n]>) { concat(x, iota<3>()[3:n], 0) }"
+    assert output_of(program, "--input=3xi32=4 5 6", target=target) == ["3xi32=4 5 6"]
