@@ -148,7 +148,8 @@ private:
     count = kernel.finishSum(where(isWinner(kernel), {b, b.scalar(type, 1)}), output, count);
     return b.elementwise({sum, count}, [&](ValueRange x) -> Value {
       Number ties{b, x[1]};
-      return ties.with(x[0]) / where(equal(ties, ties.constant(0)), ties.constant(1), ties);
+      Number total = ties.with(withPrecision(b, x[0], type));
+      return total / where(equal(ties, ties.constant(0)), ties.constant(1), ties);
     });
   }
 

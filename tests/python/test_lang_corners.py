@@ -1,6 +1,8 @@
 """Corners of the language where random programs have found faults, against NumPy or by hand."""
 
+import ml_dtypes
 import numpy as np
+import pytest
 from kina_programs import assert_gives, output_of
 
 f32 = np.float32
@@ -24,3 +26,13 @@ def test_slices_of_a_tensor_with_no_elements(target):
 def test_a_dynamic_slice_may_start_at_the_end(target):
     program = "fn<n>(x: tensor<I32, [n]>) { concat(x, iota<3>()[3:n], 0) }"
     assert output_of(program, "--input=3xi32=4 5 6", target=target) == ["3xi32=4 5 6"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_the_slope_of_the_extreme_of_one_half_precision_element(target, dtype):
+    x = np.array([[3], [-2]], dtype)
+    cases = [
+        ("grad(fn(a) { reduceMax(a, 1) * 2 }, x)", np.full_like(x, 2)),
+        ("(handle reduceMin(x[0]) with forwardMode(x[1])).1", x[1, 0]),
+    ]
+    assert_gives(cases, {"x": x}, target, GRAD)
