@@ -59,6 +59,12 @@ private:
         addBlock(region.front());
         linkEach(region.front().back().getOperands(), op->getResults());
       }
+    } else if (auto custom = dyn_cast<CustomGradientOp>(op)) {
+      // The rule stands for the way from the operands, so only captures vary the body's values.
+      Block &body = custom.getBody().front();
+      addBlock(body);
+      linkEach(body.back().getOperands(), op->getResults());
+      linkAll(op, op->getOperands());
     } else if (isa<SortOp, BarrierOp>(op)) {
       linkEach(op->getOperands(), op->getResults());
     } else if (!isPiecewiseConstant(op)) {
@@ -78,14 +84,18 @@ private:
     }
   }
 
-  /// Integers count only as the bits of a float, so that a way through them is found and refused.
   void addOpaque(Operation *op) {
     SetVector<Value> inputs(op->operand_begin(), op->operand_end());
     if (op->getNumRegions()) {
-      // A custom rule's own captures do not change the results, nor does how a pool selects.
-      Region &region = isa<CustomGradientOp>(op) ? op->getRegion(0) : op->getRegions().back();
+      // How a pool selects does not change the results.
+      Region &region = op->getRegions().back();
       getUsedValuesDefinedAbove(region, region, inputs);
     }
+    linkAll(op, inputs.getArrayRef());
+  }
+
+  /// Integers count only as the bits of a float, so that a way through them is found and refused.
+  void linkAll(Operation *op, ValueRange inputs) {
     for (Value result : op->getResults()) {
       if (elementOf(result).isIndex() || elementOf(result).isInteger(1))
         continue;

@@ -13,7 +13,6 @@
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 namespace kina {
 namespace autodiff {
@@ -49,10 +48,9 @@ LogicalResult checkActiveOps(DifferentiateOp request, const Activity &activity) 
       return success();
     if (isa<arith::BitcastOp>(op))
       return emitError(op->getLoc(), "cannot differentiate through the bits of a number");
-    SetVector<Value> captured;
-    if (auto custom = dyn_cast<CustomGradientOp>(op))
-      getUsedValuesDefinedAbove(custom.getBody(), custom.getBody(), captured);
-    if (llvm::any_of(captured, [&](Value value) { return activity.isActive(value); }))
+    auto custom = dyn_cast<CustomGradientOp>(op);
+    if (custom && llvm::any_of(custom.getBody().front().back().getOperands(),
+                               [&](Value value) { return activity.isActive(value); }))
       return emitError(op->getLoc(), "a function with a custom gradient captures a value that is "
                                      "being differentiated; pass that value as an argument");
     return success();

@@ -36,3 +36,18 @@ def test_the_slope_of_the_extreme_of_one_half_precision_element(target, dtype):
         ("(handle reduceMin(x[0]) with forwardMode(x[1])).1", x[1, 0]),
     ]
     assert_gives(cases, {"x": x}, target, GRAD)
+
+
+def test_a_custom_gradient_may_capture_what_does_not_vary_its_result(target):
+    program = """
+    fn<n>(x: tensor<F32, [n]>) {
+      let f = fn(a) {
+        let fixed = stopGradient(a) in
+        let slope = fn(b) { (handle sum(b) with reverseMode).1 } in
+        let scaled = fn(b) { b * slope(fixed) * stopGradient(a) * cast<F32>(argmax(a)) } in
+        customGradient(scaled, fn(b, y, dy) { dy * y })(a)
+      } in
+      (handle f(x) with reverseMode, (handle f(x) with forwardMode(2)).1)
+    }"""
+    lines = output_of(program, "--input=2xf32=2 3", target=target)
+    assert lines == ["2xf32=4 9", "2xf32=4 9", "2xf32=8 18"]
