@@ -44,7 +44,7 @@ class Author:
         floats = rng.choices(list(FLOATS), [1, 1, 9, 9], k=2)
         integer = rng.choice(list(INTEGERS))
         elements = {"float": floats[:1] * 7 + floats[1:], "integer": ["I32", integer]}
-        sizes = rng.choices([1, 2, 3, 4, 5, 8, 9, 17], [2, 6, 6, 3, 2, 1, 1, 0.5], k=2)
+        sizes = rng.choices([0, 1, 2, 3, 4, 5, 8, 9, 17], [0.4, 2, 6, 6, 3, 2, 1, 1, 0.5], k=2)
         self.block = Block(self.writer, sizes, elements | {"bool": ["Bool"]})
         self.oracle = Interpreter()
         self.names: dict[str, Any] = {}
@@ -60,7 +60,7 @@ class Author:
     def require_telling(self, block: Block, names: dict[str, Any]) -> None:
         texts = [*self.outside, *block.lines, *(x.type.element for x in self.writer.inputs)]
         widest = WIDEST_HALF_BOUND if "F16" in "".join(texts) else WIDEST_BOUND
-        values = [self.value_of(x, names) for x in block.own[len(self.block.own) :]]
+        values = [self.value_of(x, names) for x in block.own if x not in self.block.own]
         reals = [x for x in values if isinstance(x, Real)]
         for x in reals:
             if not (x.error <= widest * np.maximum(abs(x.value), 1)).all():

@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,6 +23,7 @@ from .types import (
     commas,
     group,
     grouped,
+    is_known_filled,
     leaves,
     listed,
     map_items,
@@ -88,6 +90,18 @@ class Block:
         block.lines, block.own = [], []
         return block
 
+    def deferred(self) -> "Block":
+        """A body that runs elsewhere, and so keeps its own account of effects."""
+        body = self.inner()
+        body.performed = set()
+        return body
+
+    def needs(self) -> dict[str, bool]:
+        return {name: self.handled[name] for name in self.performed}
+
+    def allows(self, needs: dict[str, bool]) -> bool:
+        return all(name in self.handled and self.handled[name] <= needs[name] for name in needs)
+
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
 
@@ -145,7 +159,15 @@ class Block:
     def bind(self, term: Term) -> None:
         while isinstance(term.type, Tensor) and term.type.rough_count() > MOST_ELEMENTS:
             term = self.reduced(term, 0)
-        self.lines.append(f"let {self.parameter(term.type)} = {term} in")
+        spent = [x for x in self.values if x.is_used and re.fullmatch(r"x\d+", x.text)]
+        if spent and self.chance(0.1):
+            shadowed = self.choose(*spent)
+            self.values.remove(shadowed)
+            self.own = [value for value in self.own if value is not shadowed]
+            pattern = self.add(Term(shadowed.text, term.type)).text
+        else:
+            pattern = self.parameter(term.type)
+        self.lines.append(f"let {pattern} = {term} in")
 
     def step(self, step: Step) -> None:
         if term := step(self):
@@ -304,7 +326,7 @@ class Block:
         """Linear, for floats."""
         names = {"float": ["sum", "mean"], "integer": ["sum"], "bool": ["reduceMax", "reduceMin"]}
         type_ = term.type.without(*axes)
-        if all(isinstance(term.type.shape[axis], int) for axis in axes) and self.chance(0.3):
+        if all(is_known_filled(term.type.shape[axis]) for axis in axes) and self.chance(0.3):
             indices = (self.choose(0, -1) if i in axes else ":" for i in range(max(axes) + 1))
             return Term(f"{term}{listed(indices)}", type_)
         return Term(f"{self.choose(*names[type_.kind])}({term}, {listed(axes)})", type_)

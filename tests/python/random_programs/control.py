@@ -45,7 +45,13 @@ class Carry:
 
     def next(self, body: Block) -> Term:
         if self.form == "total":
-            return Term(f"{self.name} + {body.result_of(self.type)}", self.type)
+            form = body.choose(
+                "{s} + {x}", "{x} - {s}", "max({s}, {x})", "if {c} then {s} else {x}"
+            )
+            condition = body.term(FLAG) if "{c}" in form else None
+            return Term(
+                form.format(s=self.name, x=body.result_of(self.type), c=condition), self.type
+            )
         if self.form == "buffer":
             return updated(body, Term(self.name, self.type))
         return body.result_of(self.type)
@@ -76,7 +82,7 @@ def while_loop(b: Block) -> Term:
     carry, test, body, counter = Carry(b), b.inner(), b.inner(), b.name("k")
     patterns = []
     for block in (test, body):
-        block.add(Term(counter, COUNTER, True))
+        block.add(Term(f"cast<I32>({counter})", COUNTER, True))
         patterns.append(f"({counter}, {carry.enter(block, is_named=True)})")
     condition = f"{counter} < {b.choose(1, 2, 3, 3, 5, 18)}"
     if b.chance(0.5):
@@ -85,7 +91,7 @@ def while_loop(b: Block) -> Term:
         condition += f" && ({counter} < 1 || {test.comparison(())})"
     step = body.close(f"({counter} + 1, {carry.next(body.grow())})")
     return carry.settled(
-        f"while((cast<I32>(0), {carry.start}), fn({patterns[0]}) {{ {test.close(condition)} }}, "
+        f"while((0, {carry.start}), fn({patterns[0]}) {{ {test.close(condition)} }}, "
         f"fn({patterns[1]}) {{ {step} }}).1"
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .block import Block, Step
 from .control import Carry
-from .functions import call_of, deferred, define, made_by_call
+from .functions import call_of, define, made_by_call
 from .types import COUNTER, FLAG, Tensor, Term, Type, commas, listed, spell
 
 ANY_TENSOR = "<E, ..s>(x: tensor<E, [..s]>)"
@@ -33,7 +33,7 @@ class Handler:
     effect: str
     has_state: bool
     # What its clauses perform, and the type of what its `return` adds to the value.
-    effects: set[str] = field(default_factory=set)
+    needs: dict[str, bool] = field(default_factory=dict)
     report: Type | None = None
 
 
@@ -88,7 +88,7 @@ def handler_of(b: Block, effect: Effect) -> Handler:
 
     def make(around: Block) -> str:
         states = [Carry(around) for _ in range(b.choose(0, 1, 1, 1, 2))]
-        outside = deferred(around)
+        outside = around.deferred()
         clauses = [clause(outside.inner(), operation, states) for operation in effect.operations]
         if states and b.chance(0.85):
             body = outside.inner()
@@ -99,7 +99,7 @@ def handler_of(b: Block, effect: Effect) -> Handler:
             report = body.result()
             clauses.append(f"return(v) => {body.close(f'(v, {report})')}")
             handler.report = report.type
-        handler.has_state, handler.effects = bool(states), outside.performed
+        handler.has_state, handler.needs = bool(states), outside.needs()
         starts = commas(f"{state.name} = {state.start}" for state in states)
         inside = ",\n".join(each.rstrip() for each in clauses).replace("\n", "\n  ")
         return f"handler {effect.name}{f'({starts})' if states else ''} {{\n  {inside}\n}}"
@@ -110,21 +110,21 @@ def handler_of(b: Block, effect: Effect) -> Handler:
 
 
 def any_handler(b: Block, effect: Effect) -> Handler:
-    known = [h for h in b.handlers if h.effect == effect.name and h.effects <= b.handled.keys()]
+    known = [h for h in b.handlers if h.effect == effect.name and b.allows(h.needs)]
     return b.choose(*known) if known and b.chance(0.4) else handler_of(b, effect)
 
 
 def under(b: Block, handler: Handler, fill: Callable[[Block], Any]) -> Term:
     body = b.inner()
     # A draw is in order too, unless it is written inside the `map`.
-    reaches_order = any(name == "Random" or b.handled[name] for name in handler.effects)
+    reaches_order = any(name == "Random" or b.handled[name] for name in handler.needs)
     body.handled[handler.effect] = handler.has_state or reaches_order
     body.performed = set()
     fill(body)
     if handler.effect not in body.performed:
         body.bind(perform_one_of(body, handler.effect))
     value = body.result()
-    b.performed.update(body.performed - {handler.effect}, handler.effects)
+    b.performed.update(body.performed - {handler.effect}, handler.needs)
     type_ = value.type if handler.report is None else (value.type, handler.report)
     return Term(f"(handle {body.close(value)} with {handler.text})", type_)
 
@@ -160,12 +160,13 @@ def handle_call(b: Block) -> Term:
 
 def seeded(b: Block) -> Term:
     seed = b.rng.randint(0, 99) if b.chance(0.6) else b.term(Tensor(b.element("integer")))
-    return under(b, Handler(f"seeded({seed})", "Random", False), Block.grow)
+    fill = Block.grow if b.chance(0.85) else lambda body: body.step(handle_built_in)
+    return under(b, Handler(f"seeded({seed})", "Random", False), fill)
 
 
 def handle_built_in(b: Block) -> Term:
     if "Random" in b.handled:
-        value = b.term(Tensor("F32"))
+        value = b.new(Tensor("F32"))
         text = f"handler Random {{ normal<..s>() => resume(tensor<F32, [..s]> {{ {value} }}) }}"
         b.performed.add("Random")
         return under(b, Handler(text, "Random", False), Block.grow)
@@ -197,4 +198,4 @@ def perform(b: Block) -> Term | None:
     return None if name == "IO" else perform_one_of(b, name)
 
 
-COMPOUND_STEPS: dict[Step, float] = {handle: 3, handle_call: 1.5, seeded: 0.8, handle_built_in: 0.3}
+COMPOUND_STEPS: dict[Step, float] = {handle: 3, handle_call: 1.5, seeded: 0.6, handle_built_in: 0.3}

@@ -14,6 +14,7 @@ from .types import (
     grouped,
     leaves,
     listed,
+    map_items,
     spell,
     substitute,
 )
@@ -24,7 +25,7 @@ class Function:
     name: str
     parameters: list[Type]
     result: Type
-    effects: set[str] = field(default_factory=set)
+    needs: dict[str, bool] = field(default_factory=dict)
     generics: list[str] = field(default_factory=list)
 
 
@@ -36,13 +37,6 @@ class Call:
 
     def __str__(self) -> str:
         return f"{self.callee}({commas(self.arguments)})"
-
-
-def deferred(b: Block) -> Block:
-    """A body that runs elsewhere, under handlers that may have states."""
-    body = b.inner()
-    body.handled, body.performed = {name: name != "Random" for name in b.handled}, set()
-    return body
 
 
 def made_by_call(b: Block, make: Callable[[Block], str]) -> str:
@@ -59,11 +53,11 @@ def define(b: Block, parameters: list[Type], fill: Callable[[Block], Any] = Bloc
     function = Function("", parameters, ())
 
     def make(around: Block) -> str:
-        body = deferred(around)
+        body = around.deferred()
         patterns = commas(map(body.parameter, parameters))
         fill(body)
         value = body.result()
-        function.result, function.effects = value.type, body.performed
+        function.result, function.needs = value.type, body.needs()
         row = f" ! {{{commas(sorted(body.performed))}}}" if b.chance(0.5) else ""
         signature = f" -> {spell(value.type)}{row}" if b.chance(0.25) else ""
         return f"fn({patterns}){signature} {{ {body.close(value)} }}"
@@ -74,7 +68,7 @@ def define(b: Block, parameters: list[Type], fill: Callable[[Block], Any] = Bloc
 
 
 def define_generic(b: Block) -> Function:
-    element, size, body = b.name("T"), b.name("d"), deferred(b)
+    element, size, body = b.name("T"), b.name("d"), b.deferred()
     body.sizes += [size, size]
     body.elements["float"] = [element]
     parameters = [Tensor(element, (*b.shape()[:1], size))]
@@ -88,38 +82,45 @@ def define_generic(b: Block) -> Function:
     value = body.grow().result()
     typed = commas(map(": ".join, zip(names, types, strict=True)))
     name = b.define("g", f"fn<{commas(generics)}>({typed}) {{ {body.close(value)} }}")
-    b.functions.append(Function(name, parameters, value.type, body.performed, generics))
+    b.functions.append(Function(name, parameters, value.type, body.needs(), generics))
     return b.functions[-1]
 
 
 def define_with_rule(b: Block) -> Function:
     """Neither part may capture what is being differentiated. The rule is not the true one."""
-    parameters = [b.pick("float").type for _ in range(b.choose(1, 1, 2))]
-    closed = b.inner()
-    closed.values, closed.trees, closed.functions, closed.handlers = [], [], [], []
-    closed.handled = {}
-    body, rule = closed.inner(), closed.inner()
+    parameters = [b.pick_tree().type for _ in range(b.choose(1, 1, 2))]
+    captured = b.pick("float")
+    captured = Term(b.define("fixed", f"stopGradient({captured})"), captured.type)
+    body = b.deferred()
+    body.values = [captured, *(value for value in b.values if value.type.kind != "float")]
+    body.trees, body.functions, body.handlers = [], [], []
+    body.handled = {name: b.handled[name] for name in ("IO", "Random") if name in b.handled}
+    rule = body.deferred()
+    rule.handled = {}
+
     patterns = commas(map(body.parameter, parameters))
-    y = body.grow().result_of(body.pick("float").type)
-    rule_patterns = commas(map(rule.parameter, [*parameters, y.type]))
-    seed = Term(b.name("dy"), y.type)
-    parts = [f"{rule.fit(seed, type_)} * {rule.result_of(type_)}" for type_ in parameters]
-    gradients = parts[0] if len(parts) == 1 else grouped(tuple(parts))
-    name = b.define(
-        "f",
-        f"customGradient(fn({patterns}) {{ {body.close(y)} }}, "
-        f"fn({rule_patterns}, {seed}) {{ {gradients} }})",
-    )
-    b.functions.append(Function(name, parameters, y.type))
+    value = body.grow().result()
+    seed = Term(b.name("dy"), derivative_type(value.type))
+    rule_patterns = commas([*map(rule.parameter, [*parameters, value.type]), seed])
+
+    def gradient(type_: Type) -> str:
+        if not isinstance(type_, Tensor):
+            return grouped(map_items(gradient, type_))
+        return f"{rule.fit(b.choose(*leaves(seed)), type_)} * {rule.result_of(type_)}"
+
+    gradients = gradient(derivative_type(tuple(parameters) if parameters[1:] else parameters[0]))
+    parts = f"fn({patterns}) {{ {body.close(value)} }}, fn({rule_patterns}) {{ {gradients} }}"
+    name = b.define("f", f"customGradient({parts})")
+    b.functions.append(Function(name, parameters, value.type, body.needs()))
     return b.functions[-1]
 
 
 def call_of(b: Block, function: Function, arguments: list[Term] | None = None) -> Call:
-    b.performed.update(function.effects)
+    b.performed.update(function.needs)
     if not function.generics:
         arguments = arguments or [b.result_of(type_) for type_ in function.parameters]
         return Call(function.name, arguments, function.result)
-    given = [b.element(), b.size(), listed(function.parameters[0].shape[:-1])]
+    given = [b.element(), b.size() or 1, listed(function.parameters[0].shape[:-1])]
     meanings = dict(zip(function.generics, given, strict=False))
     callee = function.name + (f"<{commas(meanings.values())}>" if b.chance(0.3) else "")
     arguments = [b.result_of(substitute(type_, meanings)) for type_ in function.parameters]
@@ -127,7 +128,7 @@ def call_of(b: Block, function: Function, arguments: list[Term] | None = None) -
 
 
 def callable_here(b: Block) -> list[Function]:
-    return [function for function in b.functions if function.effects <= b.handled.keys()]
+    return [function for function in b.functions if b.allows(function.needs)]
 
 
 def any_call(b: Block) -> Call:
@@ -153,6 +154,18 @@ def call_again(b: Block) -> Term | None:
         return None
     made = call_of(b, b.choose(*known))
     return Term(str(made), made.type)
+
+
+def call_with_constants(b: Block) -> Term:
+    """A constant stays one through a parameter with no type."""
+    x, body, name = b.pick("float"), b.inner(), b.name("c")
+    body.constants.append(name)
+    pattern = body.pattern(x.type)
+    body.bind(Term(f"{pattern} * {name}", x.type))
+    value = body.grow().result()
+    function = b.define("f", f"fn({name}, {pattern}) {{ {body.close(value)} }}")
+    first, second = (f"{function}({b.decimal()}, {b.result_of(x.type)})" for _ in range(2))
+    return Term(f"({first}, handle {second} with checkpoint)", (value.type, value.type))
 
 
 def checkpoint(b: Block) -> Term:
@@ -184,6 +197,12 @@ def derivative(b: Block, text: str, value: Type, slope: Type) -> Term:
     return Term(f"{text}.1", slope) if b.chance(0.5) else Term(text, (value, slope))
 
 
-SIMPLE_STEPS: dict[Step, float] = {call_again: 2}
-COMPOUND_STEPS: dict[Step, float] = {call: 2, checkpoint: 1.2, reverse_mode: 4, forward_mode: 2}
+SIMPLE_STEPS: dict[Step, float] = {call_again: 5}
+COMPOUND_STEPS: dict[Step, float] = {
+    call: 1.5,
+    call_with_constants: 0.4,
+    checkpoint: 1.2,
+    reverse_mode: 4,
+    forward_mode: 2,
+}
 DERIVATIVE_STEPS: dict[Step, float] = {reverse_mode: 3, forward_mode: 1}

@@ -102,6 +102,7 @@ def along_axis(b: Block) -> Term:
     x = b.pick(b.choose("float", "float", "integer"), 1)
     axis = b.rng.randrange(x.type.rank)
     name = b.choose("cumsum", "cumsum", "sort", "argsort", "argmax", "argmin")
+    name = name if x.type.shape[axis] else "sort"
     type_ = COUNTER.shaped(x.type.shape) if name.startswith("arg") else x.type
     type_ = type_.without(axis) if name.startswith("argm") else type_
     return Term(f"{name}({x}, {spelled_axis(b, x.type, axis)})", type_)
@@ -148,6 +149,8 @@ def indices(b: Block, shape: Shape) -> str:
 
 
 def window(b: Block, size: Size) -> tuple[str, Size]:
+    if size == 0:
+        return ":", 0
     if isinstance(size, str):
         return b.choose((":", size), ("::-1", size), (":1", 1), ("-1:", 1))
     while True:
@@ -166,7 +169,7 @@ def subscript(b: Block) -> Term:
         if b.chance(0.45):
             text, length = window(b, size)
             kept.append(length)
-        elif b.chance(0.25):
+        elif size and b.chance(0.25):
             text = b.rng.randrange(-size, size) if isinstance(size, int) else b.choose(0, -1)
             indexed.append(axis)
         else:
@@ -180,12 +183,25 @@ def subscript(b: Block) -> Term:
     return Term(f"{x}{listed(parts)}", x.type.shaped((*kept[:at], *gathered, *kept[at:])))
 
 
+def shifted(b: Block) -> Term:
+    """Slices whose bounds or lengths may be dynamic."""
+    x = b.pick("float", 1)
+    rest = x.type.shape[1:]
+    if b.chance(0.5):
+        y = b.term(x.type.shaped((b.size(), *rest)))
+        return Term(f"sin(concat({y}, {x}, 0))[{y.type.shape[0]}:]", x.type)
+    if b.chance(0.5):
+        return Term(f"concat({x}[1:], {x}[:1], 0)", x.type)
+    return Term(f"sum({x}[1:] * {x}[:-1], 0)", x.type.shaped(rest))
+
+
 def updated(b: Block, x: Term) -> Term:
     count = b.rng.randint(1, min(x.type.rank, 2))
     shape = b.choose((), (), (b.size(),))
     at = indices(b, shape)
     if count == 2:
-        at = f"({at}, {b.choose(0, -1) if b.chance(0.3) else indices(b, b.narrowed(shape))})"
+        is_constant = x.type.shape[1] and b.chance(0.3)
+        at = f"({at}, {b.choose(0, -1) if is_constant else indices(b, b.narrowed(shape))})"
     goal = x.type.shaped(b.narrowed((*shape, *x.type.shape[count:])))
     values = b.number(goal) if b.chance(0.1) else b.result_of(goal)
     return Term(f"update({x}, {at}, {values})", x.type)
@@ -290,6 +306,7 @@ STEPS: dict[Step, float] = {
     matmul: 2.5,
     einsum: 1,
     subscript: 3.5,
+    shifted: 0.8,
     update: 2.5,
     transposition: 0.7,
     reshape: 0.7,

@@ -55,6 +55,10 @@ class Term:
         return self.text
 
 
+def is_known_filled(size: Size) -> bool:
+    return isinstance(size, int) and size > 0
+
+
 def combine(operator: str, left: Size, right: Size) -> Size:
     if isinstance(left, int) and isinstance(right, int):
         return left + right if operator == "+" else left * right

@@ -72,8 +72,8 @@ class Transform:
     run: Function
 
 
-def draw(name: str, key: int, shape: list[int]) -> tuple[Real, int]:
-    return draws.draw(name, key, shape), draws.scramble(key)
+def draw(name: str, key: int, given: list[Any]) -> tuple[Real, int]:
+    return draws.draw(name, key, *given), draws.scramble(key)
 
 
 DRAWS: dict[str, Function] = {name: partial(draw, name) for name in ("uniform", "normal")}
@@ -218,8 +218,11 @@ class Interpreter:
     def perform(self, name: str, *arguments: Any) -> Any:
         for depth, handler in reversed(list(enumerate(self.handlers))):
             if name in handler.clauses:
+                clause = partial(handler.clauses[name], *handler.states)
                 with self.under(self.handlers[:depth]):
-                    result, *states = handler.clauses[name](*handler.states, *arguments)
+                    result, *states = (
+                        clause(given=arguments) if name in DRAWS else clause(*arguments)
+                    )
                 handler.states = tuple(states)
                 return result
         assert name == "print", name
@@ -296,13 +299,22 @@ class Interpreter:
     def stop_gradient(self, x: Any) -> Any:
         return Real(x.element, x.value, x.error) if isinstance(x, Real) else x
 
-    def with_rule(self, function: Function, rule: Function, *xs: Real) -> Real:
-        tape = reals.innermost(xs)
+    def with_rule(self, function: Function, rule: Function, *arguments: Any) -> Any:
+        tape = reals.innermost(xs := floats(arguments))
         if not tape:
-            return function(*xs)
-        outside = [tape.release(x) for x in xs]
-        y = self.with_rule(function, rule, *outside)
-        return reals.record(tape, xs, y, lambda dy: leaves(rule(*outside, y, dy)))
+            return function(*arguments)
+        outside = map_leaves(tape.release, arguments)
+        value = self.with_rule(function, rule, *outside)
+
+        # A rule is linear, so each result's seed can go through it alone.
+        def pull(position: int, seed: Real) -> list[Real]:
+            seeds = seeds_for(value, 0)
+            seeds[position] = seed
+            gradients = rule(*outside, value, derivative_like(value, seeds))
+            return seeds_for(arguments if len(arguments) > 1 else arguments[0], gradients)
+
+        ys = (reals.record(tape, xs, y, partial(pull, i)) for i, y in enumerate(floats(value)))
+        return map_leaves(lambda y: next(ys) if isinstance(y, Real) else y, value)
 
 
 def bind(pattern: Node, value: Any, names: Names) -> None:

@@ -120,7 +120,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], ...]] = {
     "-": (np.subtract, lambda f, y, a, b: 1, lambda f, y, a, b: -1),
     "*": (np.multiply, lambda f, y, a, b: b, lambda f, y, a, b: a),
     "/": (np.divide, lambda f, y, a, b: 1 / b, lambda f, y, a, b: 0 - y / b),
-    "exp": (np.exp, lambda f, y, x: y),
+    # A sigmoid's slope is taken as `s * (1 - s)`, where a small exponential has been added to 1.
+    "exp": (np.exp, lambda f, y, x: y + 1 - 1),
     "expm1": (np.expm1, lambda f, y, x: y + 1),
     "log": (np.log, lambda f, y, x: 1 / x),
     "log1p": (np.log1p, lambda f, y, x: 1 / (1 + x)),
