@@ -10,7 +10,7 @@ llvm::Error bench(const Flags &flags);
 llvm::Error compile(const Flags &flags);
 llvm::Error check(const Flags &flags);
 llvm::Error devices(ArrayRef<StringRef> arguments);
-/// Takes `mlir-opt`'s arguments, each of which must be a C string.
+/// Takes `mlir-opt`'s arguments.
 llvm::Error opt(ArrayRef<StringRef> arguments);
 
 } // namespace kina::cli

@@ -74,9 +74,10 @@ llvm::Error opt(ArrayRef<StringRef> arguments) {
   cl::opt<std::string> output("o", cl::desc("Output file"), cl::value_desc("file"), cl::init("-"));
   cl::opt<bool> listsTorchOps("list-torch-ops", cl::desc("Print the Torch ops that Kina reads"));
   std::string overview = registerCLIOptions("mlir-opt with Kina's dialects and passes\n", registry);
+  std::vector<std::string> words(arguments.begin(), arguments.end());
   SmallVector<const char *> argv = {"kina opt"};
-  for (StringRef argument : arguments)
-    argv.push_back(argument.data());
+  for (const std::string &word : words)
+    argv.push_back(word.c_str());
   if (!cl::ParseCommandLineOptions(int(argv.size()), argv.data(), overview, &llvm::errs()))
     return llvm::make_error<UsageError>("the flags were not understood");
   if (!listsTorchOps)
