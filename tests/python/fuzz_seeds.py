@@ -18,7 +18,7 @@ TARGETS = ("language", "stablehlo", "torch", "upgrade", "values", "npy", "safete
 LONGEST = 4096
 # An MLIR text goes to the first target whose pattern it has.
 DIALECTS = {
-    "upgrade": r"xla_hlo\.|= \"?mhlo\.|(?<![.\w])func @|\"tosa\.",
+    "upgrade": r"xla_hlo\.|= \"?mhlo\.|(?<![.\w])func @|tosa\.|linalg\.map",
     "torch": r"torch\.",
     "stablehlo": r"(stable|c)hlo\.",
 }
@@ -55,6 +55,10 @@ def conformance_programs() -> Iterator[str]:
     for path in sorted((ROOT.parent / "shared/conformance").glob("*.jsonl.xz")):
         with lzma.open(path, "rt") as lines:
             yield from (json.loads(line)["mlir"] for line in lines)
+
+
+def in_old_spelling(program: str) -> str:
+    return program.replace("func.func", "func").replace('"stablehlo.', '"mhlo.')
 
 
 def target_of(program: str) -> str | None:
@@ -99,6 +103,8 @@ def seeds_of(target: str, *, is_thorough: bool) -> Iterable[bytes]:
         programs += aten_programs()
     elif is_thorough and target != "language":
         programs += conformance_programs()
+    if target == "upgrade":
+        programs += [in_old_spelling(text) for text in programs if '"stablehlo.' in text]
     return (program.encode() for program in programs if target_of(program) == target)
 
 
