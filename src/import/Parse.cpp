@@ -41,8 +41,17 @@ static LogicalResult parseText(llvm::MemoryBufferRef original, Block &block,
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, original.getBufferIdentifier()),
                              SMLoc());
   AsmParserState state;
-  if (failed(parseAsmSourceFile(sources, &block, config, text.contains("loc(") ? &state : nullptr)))
+  // A few of upstream's parsers fail without a word.
+  bool isExplained = false;
+  ScopedDiagnosticHandler listener(config.getContext(), [&](Diagnostic &diagnostic) {
+    isExplained |= diagnostic.getSeverity() == DiagnosticSeverity::Error;
     return failure();
+  });
+  if (failed(parseAsmSourceFile(sources, &block, config, text.contains("loc(") ? &state : nullptr)))
+    return isExplained ? failure()
+                       : emitError(FileLineColLoc::get(config.getContext(),
+                                                       original.getBufferIdentifier(), 0, 0),
+                                   "an op is malformed, and MLIR's parser does not say which");
   restoreFileLocations(state, sources,
                        StringAttr::get(config.getContext(), original.getBufferIdentifier()));
   return success();

@@ -35,6 +35,8 @@ public:
       if (!alias.empty() && repeatedParts > limits::kMostParts)
         return excessAt(place, "this alias stands for over " + std::to_string(limits::kMostParts) +
                                    " parts");
+      if (!trap.empty())
+        return excessAt(place, trap.str());
     }
     return std::nullopt;
   }
@@ -130,6 +132,7 @@ private:
 
   void atom() {
     StringRef word = takeAtom();
+    trap = findTrap(std::exchange(lastWord, word), word);
     bool isAlias = word.front() == '#' || word.front() == '!';
     if (levels.size() == 1 && !std::exchange(expectsValue, false)) {
       endDefinition();
@@ -145,6 +148,17 @@ private:
     } else if (word == "floordiv" || word == "ceildiv" || word == "mod") {
       countOperator();
     }
+  }
+
+  /// Wrong text on which upstream's parser would crash, or allocate without a bound.
+  StringRef findTrap(StringRef before, StringRef word) const {
+    uint64_t result = 0;
+    if (before.starts_with("%") && word.consume_front("#") && !word.consumeInteger(10, result) &&
+        result > text.size())
+      return "no op has that many results";
+    if (before == "array" && levels.back().opener == '<' && word == "index")
+      return "an array holds integers or floats, not index";
+    return {};
   }
 
   StringRef takeAtom() {
@@ -179,7 +193,7 @@ private:
     ownParts = repeatedParts = 0;
   }
 
-  StringRef text, rest;
+  StringRef text, rest, lastWord, trap;
   /// The first is the file itself.
   std::vector<Level> levels{Level{}};
   llvm::StringMap<Extent> aliases;
