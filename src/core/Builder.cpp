@@ -292,11 +292,16 @@ Value Builder::reshape(Value input, ArrayRef<OpFoldResult> sizes) {
 }
 
 Value Builder::slice(Value input, ArrayRef<OpFoldResult> offsets, ArrayRef<OpFoldResult> sizes) {
+  // To upstream's verifier, no offset lies within an empty dimension.
+  if (llvm::any_of(sizes, isZeroInteger))
+    return empty(sizes, getElementTypeOrSelf(input));
   Sizes strides(sizes.size(), getIndexAttr(1));
   return stridedSlice(*this, input, offsets, sizes, strides);
 }
 
 Value Builder::insertSlice(Value update, Value target, ArrayRef<OpFoldResult> offsets) {
+  if (llvm::is_contained(cast<ShapedType>(update.getType()).getShape(), 0))
+    return target;
   Sizes strides(offsets.size(), getIndexAttr(1));
   return insertStridedSlice(*this, update, target, offsets, strides);
 }

@@ -7,6 +7,7 @@
 #include "import/Import.h"
 #include "import/UpgradeText.h"
 #include "lang/Compile.h"
+#include "support/Source.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -35,9 +36,13 @@ static LogicalResult runPasses(ModuleOp module, void (*addPasses)(OpPassManager 
 }
 
 static void lower(StringRef input, bool isKina) {
+  std::optional<SourceBuffer> source = llvm::expectedToOptional(
+      decodeSource("input", llvm::MemoryBuffer::getMemBufferCopy(input, "input")));
+  if (!source)
+    return;
   MLIRContext &context = recentContext();
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(input, "input"), SMLoc());
+  sources.AddNewSourceBuffer(std::move(*source), SMLoc());
   DiagnosticCollector diagnostics(context, sources);
   auto refuseImport = [&](StringRef) {
     emitError(UnknownLoc::get(&context), "no other file is read");

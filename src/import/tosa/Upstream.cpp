@@ -1,6 +1,7 @@
 #include "import/tosa/Upstream.h"
 
 #include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
+#include "mlir/IR/Verifier.h"
 
 namespace kina {
 
@@ -26,6 +27,10 @@ OwningOpRef<func::FuncOp> lowerThroughUpstream(Operation *op, TypeRange operands
   config.foldingMode = DialectConversionFoldingMode::Never;
   if (failed(applyPartialConversion(*function, target, std::move(patterns), config)) ||
       function->getOps<linalg::GenericOp>().empty())
+    return nullptr;
+  // For some types that it should refuse, upstream makes invalid IR.
+  ScopedDiagnosticHandler silence(context, [](Diagnostic &) { return success(); });
+  if (failed(verify(*function)))
     return nullptr;
   return function;
 }

@@ -1,0 +1,60 @@
+"""Inputs on which a fuzzer found a crash or an internal error, with what must happen instead."""
+
+import pytest
+from harness import kina
+
+
+def main(arguments: str, op: str, result: str) -> str:
+    return f"func.func @main({arguments}) -> {result} {{\n%0 = {op}\nreturn %0 : {result}\n}}"
+
+
+V, B = "tensor<4xf32>", "tensor<4xi1>"
+
+REFUSED = {
+    "a result's number": (
+        main(f"%x: {V}", f"stablehlo.abs %x#2147483647 : {V}", V),
+        "2:22: error: no op has that many results",
+    ),
+    "an array of index": (
+        main(f"%x: {V}", f"stablehlo.abs %x {{a = array<index: 2>}} : {V}", V),
+        "2:34: error: an array holds integers or floats",
+    ),
+    "a silent parser": (
+        main(f"%x: {V}", f"tosa.max_pool2d %x {{%x}} : ({V}) -> {V}", V),
+        "error: an op is malformed",
+    ),
+    "a rounding shift of booleans": (
+        main(
+            f"%x: {B}",
+            f"tosa.arithmetic_right_shift %x, %x {{round = true}} : ({B}, {B}) -> {B}",
+            B,
+        ),
+        "2:6: error: 'tosa.arithmetic_right_shift' op",
+    ),
+}
+
+# Each is a program, its inputs, and what it prints.
+ACCEPTED = {
+    "the largest of no rows": (
+        main(
+            "%x: tensor<0x3xf32>",
+            "chlo.top_k(%x, k = 2) : tensor<0x3xf32> -> (tensor<0x2xf32>, tensor<0x2xi32>)",
+            "tensor<0x2xf32>",
+        ).replace("%0 =", "%0, %1 ="),
+        ["0x3xf32="],
+        "0x2xf32=",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refused(name):
+    text, message = REFUSED[name]
+    assert message in kina("check", "-", input=text, status=1).stderr
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_accepted(name, target):
+    text, inputs, printed = ACCEPTED[name]
+    flags = [f"--target={target}", "--verify-each", *(f"--input={value}" for value in inputs)]
+    assert kina("run", "-", *flags, input=text).stdout.splitlines()[1:] == printed.splitlines()
