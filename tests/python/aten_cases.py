@@ -81,6 +81,7 @@ def functions() -> Cases:
         (SPECIAL,),
         (i(5, dtype=int32),),
     )
+    yield from each("lgamma digamma", (positive(d(2, 3)),), (SPECIAL,), (i(5),), (h(3),))
     yield from each("exp tanh sigmoid rsqrt abs round frac", (h(3, 4),), (bf(),), (f(0, 3),))
     yield from each("exp log sqrt neg abs isinf isnan sgn angle", (c(5),))
     yield from each("sign abs neg square", (u8(7),))

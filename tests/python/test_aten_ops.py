@@ -22,6 +22,8 @@ def compare(actual: list[np.ndarray], expected: list[tuple[Case, np.ndarray]]) -
             rtol = RELATIVE_TOLERANCES.get(SPELLINGS[want.dtype], 0)
             if case.name == "aten.hardsigmoid":
                 rtol = max(rtol, 1e-7)  # PyTorch's slope is 1/6 in f32, whatever the dtype.
+            if case.name == "aten.digamma":
+                rtol = max(rtol, 1e-9)  # The series for PyTorch's slope stops at about that.
             assert_close(got, want, rtol=rtol, atol=rtol * scale)
         except AssertionError as error:
             problems.append(f"{case}: {' '.join(str(error).split())[:400]}")

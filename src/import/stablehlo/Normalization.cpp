@@ -1,6 +1,6 @@
 // Batch normalisation.
+#include "import/common/Real.h"
 #include "import/stablehlo/HloOp.h"
-#include "import/stablehlo/Real.h"
 
 namespace kina::hlo {
 namespace {

@@ -1,84 +1,13 @@
 // The element-wise ops that no single op of core IR computes, most of them CHLO's.
+#include "import/common/Gamma.h"
 #include "import/common/ScalarFunctions.h"
 #include "import/stablehlo/Elementwise.h"
-#include "import/stablehlo/Real.h"
 
 #include <numbers>
 
 namespace kina::hlo {
 
 using std::numbers::pi;
-
-// The gamma family. Its formulas cancel, so they are always evaluated in f64.
-
-/// Lanczos' approximation with g = 7: the constant term, then the numerators over x, x + 1, ...
-constexpr double kLanczos[] = {0.99999999999980993,  676.5203681218851,     -1259.1392167224028,
-                               771.32342877765313,   -176.61502916214059,   12.507343278686905,
-                               -0.13857109526572012, 9.9843695780195716e-6, 1.5056327351493116e-7};
-
-/// The series, and its derivative negated.
-static std::pair<Real, Real> lanczosSeries(Real x) {
-  Real sum = x.constant(kLanczos[0]), slope = x.constant(0);
-  for (auto [i, numerator] : llvm::enumerate(llvm::drop_begin(kLanczos))) {
-    Real denominator = x + double(i), term = numerator / denominator;
-    sum = sum + term;
-    slope = slope + term / denominator;
-  }
-  return {sum, slope};
-}
-
-/// Pi times the distance to the nearest integer, which is exact where `pi * x` is not.
-static Real reducedAngle(Real x) { return (x - x.apply<math::RoundEvenOp>()) * pi; }
-
-static Value isPole(Real x) { return x.b->make<arith::AndIOp>(x <= 0, equal(x, floor(x))); }
-
-static Real logGamma(Real x) {
-  Value reflects = x < 0.5;
-  Real z = where(reflects, 1 - x, x), t = z + 6.5;
-  Real result = (z - 0.5) * (log(t) - 1) + log(lanczosSeries(z).first) + (std::log(2 * pi) / 2 - 7);
-  // Exact zeros at 1 and 2, as the start of each Taylor series, so that derivatives hold there too.
-  constexpr double kGamma = std::numbers::egamma, kZeta2 = pi * pi / 6;
-  result = where(equal(z, 1), (1 - z) * ((1 - z) * (kZeta2 / 2) + kGamma), result);
-  result = where(equal(z, 2), (z - 2) * ((z - 2) * ((kZeta2 - 1) / 2) + (1 - kGamma)), result);
-  Real reflected = std::log(pi) - log(abs(reducedAngle(x).apply<math::SinOp>())) - result;
-  return where(equal(abs(x), INFINITY), INFINITY, where(reflects, reflected, result));
-}
-
-static Real digamma(Real x) {
-  Value reflects = x < 0.5;
-  Real z = where(reflects, 1 - x, x), t = z + 6.5;
-  auto [sum, slope] = lanczosSeries(z);
-  Real result = log(t) - slope / sum - 7 / t;
-  Real reflected = result - pi / reducedAngle(x).apply<math::TanOp>();
-  return where(isPole(x), NAN, where(reflects, reflected, result));
-}
-
-/// Hurwitz's zeta function, by the Euler-Maclaurin formula.
-static Real zeta(Real s, Real q) {
-  constexpr int kDirectTerms = 12;
-  constexpr double kBernoulli[] = {1. / 6,        -1. / 30, 1. / 42,      -1. / 30,    5. / 66,
-                                   -691. / 2730., 7. / 6,   -3617. / 510, 43867. / 798};
-  Real sum = s.constant(0), exponent = -s;
-  for (int k = 0; k < kDirectTerms; ++k)
-    sum = sum + (q + k).apply<math::PowFOp>(exponent);
-  Real a = q + kDirectTerms, tail = a / (s - 1) + 0.5, factor = s / a * 0.5;
-  for (auto [k, bernoulli] : llvm::enumerate(kBernoulli)) {
-    tail = tail + factor * bernoulli;
-    double n = 2.0 * k;
-    factor = factor * (s + (n + 1)) * (s + (n + 2)) / (a * a * ((n + 3) * (n + 4)));
-  }
-  Real power = a.apply<math::PowFOp>(exponent);
-  sum = where(equal(power, 0), sum, sum + power * tail);
-  Real atPole = where(equal(s * 0.5, floor(s * 0.5)), INFINITY, s.constant(NAN));
-  sum = where(isPole(q), atPole, sum);
-  return where(equal(s, 1), INFINITY, where(s < 1, NAN, sum));
-}
-
-static Real polygamma(Real n, Real x) {
-  Real sign = (n - floor(n * 0.5) * 2) * 2 - 1;
-  Real result = where(equal(n, 0), digamma(x), sign * exp(logGamma(n + 1)) * zeta(n + 1, x));
-  return where(equal(abs(n), floor(n)), result, n.constant(NAN));
-}
 
 /// exp(-|x|) I1(x): the power series up to 20, where the asymptotic one reaches f64's precision.
 static Real besselI1e(Real x) {

@@ -140,8 +140,8 @@ static void addArithmetic(Rules &r) {
 }
 
 static void addFunctions(Rules &r) {
-  r.add("acos acosh asin asinh atan atanh cos cosh erf erfc exp expm1 log log10 log1p log2 rsqrt "
-        "sigmoid sin sinh sqrt tan tanh",
+  r.add("acos acosh asin asinh atan atanh cos cosh digamma erf erfc exp expm1 lgamma log log10 "
+        "log1p log2 rsqrt sigmoid sin sinh sqrt tan tanh",
         [](Graph &g, Tensor x) { return x.toFloat().apply(nameOf(g.source)); });
   r.add("ceil floor round trunc", [](Graph &g, Tensor x) {
     return x.category() >= Category::Float ? x.apply(nameOf(g.source)) : x;

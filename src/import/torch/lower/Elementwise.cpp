@@ -1,3 +1,4 @@
+#include "import/common/Gamma.h"
 #include "import/common/ScalarFunctions.h"
 #include "import/torch/lower/Primitive.h"
 
@@ -135,6 +136,22 @@ void addFunctions(Lowerings &t) {
     add(t, name, 1, kFloat, body);
 }
 
+template <Real (*Function)(Real)>
+Value inDouble(Builder &b, ValueRange x, Sign) {
+  return Function(Real{&b, x[0]}.to(b.getF64Type())).to(x[0].getType()).value;
+}
+
+/// PyTorch takes the limit at zero, from the side that the zero's sign gives.
+Real signedDigamma(Real x) {
+  Value isZero = equal(x, 0);
+  return where(isZero, x.constant(INFINITY).apply<math::CopySignOp>(-x), digamma(x));
+}
+
+void addGammaFunctions(Lowerings &t) {
+  add(t, "lgamma", 1, kFloat, inDouble<logGamma>);
+  add(t, "digamma", 1, kFloat, inDouble<signedDigamma>);
+}
+
 void addComplex(Lowerings &t) {
   add(t, "real", 1, kComplex,
       [](Builder &b, ValueRange x, Sign) { return b.make<complex::ReOp>(x[0]); });
@@ -163,6 +180,7 @@ void addElementwiseLowerings(Lowerings &table) {
   addArithmetic(table);
   addBitwise(table);
   addFunctions(table);
+  addGammaFunctions(table);
   addComplex(table);
   table["aten.to.dtype"] = lowerConversion;
   table["aten.detach"] = [](Primitive &op) -> Lowered {

@@ -3,7 +3,7 @@
 
 #include "core/Guards.h"
 
-namespace kina::hlo {
+namespace kina {
 
 /// A float value and the builder that computes with it.
 struct Real {
@@ -56,4 +56,4 @@ inline Real polynomial(Real x, ArrayRef<double> coefficients) {
   return result;
 }
 
-} // namespace kina::hlo
+} // namespace kina
