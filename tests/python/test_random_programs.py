@@ -11,7 +11,7 @@ from random_programs import generate
 from random_programs.check import reports
 
 SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:100").split(":")))
-PROGRAMS_PER_COMPILE = 10
+PROGRAMS_PER_COMPILE = 20
 BATCHES = [SEEDS[i : i + PROGRAMS_PER_COMPILE] for i in range(0, len(SEEDS), PROGRAMS_PER_COMPILE)]
 
 
