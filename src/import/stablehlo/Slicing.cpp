@@ -1,6 +1,8 @@
 // Slices, updates of slices, and padding.
 #include "import/stablehlo/Slicing.h"
 
+#include "core/Slices.h"
+
 namespace kina::hlo {
 
 using arith::CmpIPredicate;
@@ -18,12 +20,10 @@ static Value stridedSlice(HloOp &op, Value input, ArrayRef<OpFoldResult> offsets
   };
   if (llvm::all_of(llvm::seq(rankOf(input)), isWhole))
     return input;
-  if (llvm::any_of(sizes, isZeroInteger))
-    return b.empty(sizes, getElementTypeOrSelf(input));
   if (rankOf(input) == 1 && isScalarized(input) && isa<Attribute>(offsets[0]) &&
       isOneInteger(sizes[0]))
     return fromElements(b, 1, b.make<tensor::ExtractOp>(input, b.index(offsets[0])));
-  return tensor::ExtractSliceOp::create(b, input, offsets, sizes, strides);
+  return kina::stridedSlice(b, input, offsets, sizes, strides);
 }
 
 Value sliceOf(HloOp &op, Value input, ArrayRef<OpFoldResult> offsets,

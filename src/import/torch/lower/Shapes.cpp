@@ -1,4 +1,5 @@
 // The primitives that make a tensor, or rearrange or cut one.
+#include "core/Slices.h"
 #include "import/common/Pieces.h"
 #include "import/torch/lower/Primitive.h"
 
@@ -93,15 +94,11 @@ struct Part {
     offsets[dim] = start, sizes[dim] = count, strides[dim] = step;
   }
 
-  bool isEmpty() const { return llvm::any_of(sizes, isZeroInteger); }
   Value read(Builder &b, Value tensor) const {
-    return isEmpty() ? b.zeros(sizes, getElementTypeOrSelf(tensor))
-                     : tensor::ExtractSliceOp::create(b, tensor, offsets, sizes, strides);
+    return stridedSlice(b, tensor, offsets, sizes, strides);
   }
   Value write(Builder &b, Value update, Value target) const {
-    return isEmpty() ? target
-                     : tensor::InsertSliceOp::create(b, update, target, offsets, b.sizes(update),
-                                                     strides);
+    return insertStridedSlice(b, update, target, offsets, strides);
   }
 };
 
