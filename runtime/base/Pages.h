@@ -1,6 +1,8 @@
 // Memory straight from the kernel, on huge pages when it is large enough to gain from them.
 #pragma once
 
+#include "base/Budget.h"
+
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/mman.h>
@@ -32,11 +34,15 @@ inline char *allocatePages(size_t bytes) {
   if (bytes > SIZE_MAX / 2)
     return nullptr;
   size_t length = mappedLength(bytes);
+  if (!claimMemory(length))
+    return nullptr;
   size_t slack = length >= kHugePageBytes ? kHugePageBytes : 0;
   void *mapping =
       mmap(nullptr, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED)
+  if (mapping == MAP_FAILED) {
+    returnMemory(length);
     return nullptr;
+  }
   char *start = static_cast<char *>(mapping);
   if (slack == 0)
     return start;
@@ -49,8 +55,10 @@ inline char *allocatePages(size_t bytes) {
 }
 
 inline void releasePages(char *memory, size_t bytes) {
-  if (memory)
-    munmap(memory, mappedLength(bytes));
+  if (!memory)
+    return;
+  munmap(memory, mappedLength(bytes));
+  returnMemory(mappedLength(bytes));
 }
 
 /// Lets the pages that hold part of a file's read-only mapping stop being resident until they are

@@ -74,6 +74,11 @@ llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_p
   };
   if (llvm::Error error = call->check(interface.create(&options, &call->context)))
     return error;
+  // The library counts its own memory, but not the arguments and results. Trying to map as much
+  // here touches no page.
+  if (!Tensor::allocate({KINA_I8, {int64_t(interface.arena_bytes)}}))
+    return createStringError("not enough memory for the arguments, the results and " +
+                             Twine(interface.arena_bytes) + " bytes of intermediate values");
   if (llvm::Error error =
           call->check(interface.bind_constants(call->context, call->entry, call->arguments.data())))
     return error;

@@ -1,7 +1,9 @@
 #include "interp/Array.h"
 
+#include "base/Budget.h"
+
+#include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MemAlloc.h"
 
 namespace kina::interp {
 
@@ -26,6 +28,18 @@ std::string describe(ArrayRef<int64_t> shape) {
   return llvm::formatv("[{0}]", llvm::make_range(shape.begin(), shape.end()));
 }
 
+/// Null if the machine has no room for it beside the other tensors.
+static std::shared_ptr<char> allocateZeros(uint64_t bytes) {
+  if (!rt::claimMemory(bytes))
+    return nullptr;
+  std::shared_ptr<char> memory(static_cast<char *>(std::calloc(std::max<uint64_t>(bytes, 1), 1)),
+                               [bytes](char *start) {
+                                 std::free(start);
+                                 rt::returnMemory(bytes);
+                               });
+  return memory ? memory : nullptr;
+}
+
 FailureOr<Array> Array::create(Location location, Type element, ArrayRef<int64_t> sizes) {
   std::optional<Format> format = Format::of(element);
   if (!format)
@@ -36,14 +50,14 @@ FailureOr<Array> Array::create(Location location, Type element, ArrayRef<int64_t
       return emitError(location) << "a tensor cannot have sizes " << describe(sizes);
     count = llvm::SaturatingMultiply<uint64_t>(count, size);
   }
-  auto *memory =
-      static_cast<char *>(std::calloc(std::max<uint64_t>(count, 1), format->byteCount()));
+  std::shared_ptr<char> memory =
+      allocateZeros(llvm::SaturatingMultiply<uint64_t>(count, format->byteCount()));
   if (!memory)
     return emitError(location) << "out of memory for a tensor of sizes " << describe(sizes);
   Array array;
   array.elementFormat = *format;
   array.elementCount = count;
-  array.storage.reset(memory, std::free);
+  array.storage = std::move(memory);
   array.reshape(sizes);
   return array;
 }
@@ -103,9 +117,11 @@ void Array::fill(Scalar value) {
 void Array::makeUnique() {
   if (storage.use_count() == 1)
     return;
-  auto *copy = static_cast<char *>(llvm::safe_malloc(byteCount()));
-  std::memcpy(copy, storage.get(), byteCount());
-  storage.reset(copy, std::free);
+  std::shared_ptr<char> copy = allocateZeros(byteCount());
+  if (!copy)
+    llvm::report_bad_alloc_error("out of memory for a copy of a tensor");
+  std::memcpy(copy.get(), storage.get(), byteCount());
+  storage = std::move(copy);
 }
 
 Lines::Lines(const Array &array, int64_t axis)
