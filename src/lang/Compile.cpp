@@ -1,5 +1,6 @@
 #include "core/Inline.h"
 #include "lang/Elaborator.h"
+#include "lang/SizeChecks.h"
 
 #include "llvm/Support/thread.h"
 
@@ -35,6 +36,7 @@ static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &c
   tidy(*e.module, e.anonymous);
   if (failed(checkInlinedSize(*e.module, entryBlocksOf(*e.module))))
     return nullptr;
+  checkSizeProducts(*e.module);
   return std::move(e.module);
 }
 
