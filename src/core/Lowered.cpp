@@ -3,6 +3,7 @@
 #include "core/Free.h"
 
 #include "core/DeviceOps.h"
+#include "support/Limits.h"
 
 namespace kina {
 
@@ -17,10 +18,9 @@ PanelsAttr panelsOf(Value tensor) {
 }
 
 static int64_t saturatingProduct(int64_t left, int64_t right) {
-  // Far beyond any memory, yet small enough that sums of such sizes do not wrap.
-  constexpr int64_t kLargest = int64_t(1) << 50;
   int64_t product = 0;
-  return llvm::MulOverflow(left, right, product) ? kLargest : std::min(product, kLargest);
+  return llvm::MulOverflow(left, right, product) ? limits::kMostBytes
+                                                 : std::min(product, limits::kMostBytes);
 }
 
 int64_t staticBytes(RankedTensorType type) {

@@ -23,7 +23,10 @@ static void restoreFileLocations(const AsmParserState &state, llvm::SourceMgr &s
   for (const AsmParserState::OperationDefinition &definition : state.getOpDefs()) {
     if (prefersSource && definition.op->getLoc()->findInstanceOf<FileLineColRange>())
       continue;
-    auto [line, column] = sources.getLineAndColumn(definition.loc.Start);
+    // `getLineAndColumn` would scan the line, which may be the whole module.
+    unsigned line = sources.FindLineNumber(definition.loc.Start);
+    unsigned column = definition.loc.Start.getPointer() -
+                      sources.getBufferInfo(1).getPointerForLineNumber(line) + 1;
     Location place = FileLineColLoc::get(file, line, column);
     definition.op->setLoc(FusedLoc::get(file.getContext(), {place, definition.op->getLoc()}));
   }

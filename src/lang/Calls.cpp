@@ -204,18 +204,16 @@ Ref Elaborator::instantiate(const Closure &callee, const Group &arguments, Frame
   return result;
 }
 
-/// Makes a result's sizes say that they came from this call's arguments, not the first call's.
-static void traceSizes(Shape &shape, Ref firstArguments, Ref arguments) {
+/// Lets a result's sizes say that they came from this call's arguments, not the first call's.
+static DenseMap<const char *, Span> traceOrigins(Ref firstArguments, Ref arguments) {
+  DenseMap<const char *, Span> origins;
+  if (firstArguments == arguments)
+    return origins;
   SmallVector<const Array *> before = arraysOf(firstArguments), now = arraysOf(arguments);
-  auto originOf = [&](Span origin) {
-    for (auto [old, current] : llvm::zip_equal(before, now))
-      for (auto [oldSize, size] : llvm::zip_equal(old->shape, current->shape))
-        if (oldSize.origin.data() == origin.data())
-          return size.origin;
-    return origin;
-  };
-  for (Size &size : shape)
-    size.origin = originOf(size.origin);
+  for (auto [old, current] : llvm::zip_equal(before, now))
+    for (auto [oldSize, size] : llvm::zip_equal(old->shape, current->shape))
+      origins.try_emplace(oldSize.origin.data(), size.origin);
+  return origins;
 }
 
 Ref Elaborator::callInstance(const Instance &instance, const Group &arguments) {
@@ -224,6 +222,7 @@ Ref Elaborator::callInstance(const Instance &instance, const Group &arguments) {
       valuesOf(tuple({&arguments, pickStates(states(), instance.usedStates)}));
   llvm::append_range(operands, instance.captures);
   ValueRange results = func::CallOp::create(b, instance.function, operands).getResults();
+  DenseMap<const char *, Span> origins = traceOrigins(instance.arguments, &arguments);
   Ref result = mapLeaves(instance.body.result, [&](Ref leaf) -> Ref {
     const auto *like = dyn_cast<Array>(leaf);
     if (!like)
@@ -232,8 +231,8 @@ Ref Elaborator::callInstance(const Instance &instance, const Group &arguments) {
     array->freedom = like->freedom;
     array->extremes = like->extremes;
     results = results.drop_front();
-    if (instance.arguments != &arguments)
-      traceSizes(array->shape, instance.arguments, &arguments);
+    for (Size &size : array->shape)
+      size.origin = origins.lookup_or(size.origin.data(), size.origin);
     return array;
   });
   setStates(instance.body.changed, withValues(tuple(instance.body.newStates), results));

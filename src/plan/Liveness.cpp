@@ -16,9 +16,11 @@ SmallVector<Value> updatesOf(const Step &step) {
   return updates;
 }
 
-void Liveness::number(const std::vector<Step> &steps, const Scope *scope) {
+void Liveness::number(const std::vector<Step> &steps, const Scope *scope, const Loop *around) {
   for (const Step &step : steps) {
     Position position = next++;
+    Loop *own = isLoop(step.op) ? &loops.emplace_back(Loop{{}, around}) : nullptr;
+    loopAt.push_back(own ? own : around);
     for (Value value : step.reads)
       reads[value].push_back(position);
     for (Value update : updatesOf(step))
@@ -29,15 +31,15 @@ void Liveness::number(const std::vector<Step> &steps, const Scope *scope) {
       Operation *loop = isLoop(step.op) ? step.op : (scope ? scope->loop : nullptr);
       Scope &inner = scopes.emplace_back(Scope{scope, loop});
       Position start = next;
-      number(region, &inner);
+      number(region, &inner, loopAt[position]);
       if (!first)
         first = &inner;
       else if (isa<scf::IfOp>(step.op))
         first->alternative = {start, next - 1};
     }
     places[&step] = {{position, next - 1}, scope};
-    if (isLoop(step.op))
-      loops.push_back({position, next - 1});
+    if (own)
+      own->span = {position, next - 1};
   }
 }
 
@@ -67,10 +69,9 @@ bool Liveness::isLastUse(Value value, const Step &step, int64_t ownReads,
 }
 
 Span Liveness::coverLoops(Span span) const {
-  // Inner loops come before the loops around them.
-  for (const Span &loop : loops)
-    if (span.first <= loop.first && loop.contains(span.last))
-      span.last = loop.last;
+  for (const Loop *loop = loopAt[span.last]; loop && span.first <= loop->span.first;
+       loop = loop->outer)
+    span.last = loop->span.last;
   return span;
 }
 

@@ -18,7 +18,7 @@ struct Span {
 
 class Liveness {
 public:
-  explicit Liveness(const std::vector<Step> &steps) { number(steps, nullptr); }
+  explicit Liveness(const std::vector<Step> &steps) { number(steps, nullptr, nullptr); }
 
   /// From the step to the last step of its regions.
   Span spanOf(const Step &step) const { return places.at(&step).span; }
@@ -45,14 +45,21 @@ private:
     const Scope *scope;
   };
 
-  void number(const std::vector<Step> &steps, const Scope *scope);
+  struct Loop {
+    Span span;
+    const Loop *outer;
+  };
+
+  void number(const std::vector<Step> &steps, const Scope *scope, const Loop *around);
 
   Position next = 1;
   std::deque<Scope> scopes;
   DenseMap<const Step *, Place> places;
   /// In increasing order.
   DenseMap<Value, SmallVector<Position, 2>> reads;
-  SmallVector<Span> loops;
+  std::deque<Loop> loops;
+  /// By position, the innermost loop whose span holds it.
+  std::vector<const Loop *> loopAt{nullptr};
 };
 
 /// The updates that a step makes: each is the result of an op with a target.

@@ -16,6 +16,8 @@ namespace {
 
 /// Bounds the code of one stage.
 constexpr size_t kMostMembers = 48;
+/// Bounds the code of one kernel, since LLVM's time grows faster than a function's length.
+constexpr int64_t kMostCost = 4096;
 
 /// Where a value is computed.
 struct Origin {
@@ -164,6 +166,11 @@ private:
   }
 
   static bool hasRoomFor(const Step &step, const Stage &stage, const Needs &needs) {
+    int64_t cost = needs.cost;
+    for (const Stage &earlier : step.kernel->stages)
+      cost += earlier.pointCost + earlier.stepCost;
+    if (cost > kMostCost)
+      return false;
     if (!stage.isOnGpu || !step.kernel->stages[0].isOnGpu)
       return stage.isOnGpu == step.kernel->stages[0].isOnGpu;
     DenseSet<Value> tensors(llvm::from_range, step.reads);

@@ -28,6 +28,8 @@ constexpr size_t kLongestChain = 25'000;
 constexpr size_t kHighestRank = 64;
 /// Far more than any memory holds, and few enough that no count of bytes or bits overflows.
 constexpr int64_t kMostElements = int64_t(1) << 48;
+/// Of what one entry keeps. Counts of bytes saturate here, so that their sums do not overflow.
+constexpr int64_t kMostBytes = int64_t(1) << 50;
 
 /// Empty and dynamic dimensions count as 1, since the strides of the others are still computed.
 constexpr bool hasTooManyElements(std::span<const int64_t> shape) {
@@ -47,7 +49,7 @@ constexpr size_t kLongestList = 1024;
 constexpr size_t kMostOps = 4'000'000;
 /// Of the values that the elaborator makes while it specialises functions: a few seconds' work, and
 /// more for each node of the source, so that no program is refused just for being long.
-constexpr size_t kMostTerms = 3'000'000, kMostTermsPerNode = 100;
+constexpr size_t kMostTerms = 2'000'000, kMostTermsPerNode = 100;
 /// One function literal may be active several times, as in `compose(compose(f, g), h)`. Beyond this
 /// it is taken for recursion whose types keep changing.
 constexpr unsigned kMostActivations = 256;

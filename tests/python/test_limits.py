@@ -1,6 +1,7 @@
 """Past each limit of docs/limits.md, a short refusal with its place; just below it, the answer."""
 
 import re
+from pathlib import Path
 
 import pytest
 from harness import kina
@@ -225,7 +226,7 @@ ANSWERS = {
         403,
     ),
     "values.kina": (f"fn(x: F32) {{ {'let x = (x,) in ' * NESTING} x }}", 2),
-    "operators.kina": ("fn(x: F32) { x" + " + 1" * (CHAIN - 10) + "}", CHAIN - 8),
+    "operators.kina": ("fn(x: F32) { 0" + " + 1" * (CHAIN - 10) + " + x }", CHAIN - 8),
     "derivatives.kina": (derivative(ORDER) + f"fn(x: F32) {{ f{ORDER}(x - x + 0.5) }}", 0.479426),
     "rank.kina": (
         f"fn(x: F32) {{ sum(transpose(broadcastTo<{ones(RANK)[:-5]}2, 3]>(x))) }}",
@@ -244,3 +245,45 @@ def test_just_below_a_limit(tmp_path, name, target):
     text, answer = ANSWERS[name]
     done = kina("run", written(tmp_path, name, text), "--input=f32=2", f"--target={target}")
     assert done.stdout.splitlines()[1] == f"f32={answer}"
+
+
+@pytest.mark.parametrize(
+    "size", ["iota<n * n * n * n>()", "iota<n * 281474976710656>()", "reshape<[-1]>(wide)"]
+)
+def test_a_dynamic_size_does_not_wrap_round(size, target):
+    text = (
+        f"fn<n>(x: tensor<F32, [n]>) {{ let wide = broadcastTo<[n, n, n, n]>(x) in sum({size}) }}"
+    )
+    flags = ["--input=65536xf32=1", f"--target={target}"]
+    assert re.search(
+        "too large|out of memory", kina("run", "-", *flags, input=text, status=1).stderr
+    )
+
+
+def test_a_tensor_larger_than_the_machine(target):
+    text = "cumsum(update(tensor<F32, [1099511627776]> { 1 }, 3, 2.0))[5]"
+    errors = kina("run", "-", f"--target={target}", input=text, status=1).stderr
+    assert re.search("cannot allocate|out of memory", errors)
+
+
+def test_tensors_that_only_fit_one_at_a_time():
+    kilobytes = re.findall(r"(?:Mem|Swap)Total: *(\d+)", Path("/proc/meminfo").read_text())
+    count = sum(map(int, kilobytes)) * 1024 * 6 // 10
+    text = f"fn(a: I8) {{ let x = broadcastTo<[{count}]>(a) in (x, x + 1) }}"
+    assert "not enough memory" in kina("run", "-", "--input=i8=1", input=text, status=1).stderr
+
+
+def test_an_arena_whose_size_would_overflow():
+    text = "fn(a: F64) { let x = broadcastTo<[16777216, 16777216]>(a) in sum(sort(x, 1)) }"
+    errors = kina("run", "-", "--input=f64=1", input=text, status=1).stderr
+    assert errors.startswith("<stdin>:1:1: error: @main needs 2^50 bytes")
+
+
+def test_a_long_scalar_chain_in_a_loop():
+    """Its block is cut into pieces for LLVM."""
+    text = f"fn(x: I32) {{ fold(20, x, fn(i, a) {{ {'let a = a * 3 + i in ' * 2500} a }}) }}"
+    value = 1
+    for i in range(20):
+        for _ in range(2500):
+            value = (value * 3 + i + 2**31) % 2**32 - 2**31
+    assert f"i32={value}\n" in kina("run", "-", "--input=i32=1", input=text).stdout

@@ -52,10 +52,31 @@ static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
   passes.run(module, modules);
 }
 
+/// Instruction selection takes time in the square of a block's length. No tuned loop is this long.
+static void splitLongBlocks(llvm::Function &function) {
+  constexpr size_t kLongestBlock = 4000, kPieceLength = 400;
+  SmallVector<llvm::Instruction *> cuts;
+  for (llvm::BasicBlock &block : function) {
+    if (block.size() <= kLongestBlock)
+      continue;
+    size_t length = 0;
+    for (llvm::Instruction &instruction : llvm::reverse(block)) {
+      if (isa<llvm::AllocaInst, llvm::PHINode>(instruction))
+        break;
+      if (++length % kPieceLength == 0)
+        cuts.push_back(&instruction);
+    }
+  }
+  // LLVM joins the pieces again unless their addresses are taken.
+  for (llvm::Instruction *cut : cuts)
+    llvm::BlockAddress::get(cut->getParent()->splitBasicBlock(cut));
+}
+
 /// LLVM's usual code generation, less its instruction scheduler. That moves a tile's loads early
 /// and so spills its accumulators, and the processor reorders well enough by itself.
 static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
                             llvm::raw_pwrite_stream &out, llvm::CodeGenFileType type) {
+  llvm::for_each(module, splitLongBlocks);
   llvm::legacy::PassManager passes;
   llvm::TargetPassConfig *config = machine.createPassConfig(passes);
   auto *info = new llvm::MachineModuleInfoWrapperPass(&machine);

@@ -4,6 +4,7 @@
 #include "codegen/cpu/Descriptor.h"
 #include "codegen/cpu/Host.h"
 #include "codegen/cpu/Offload.h"
+#include "support/Limits.h"
 
 #include "llvm/IR/Verifier.h"
 
@@ -16,13 +17,16 @@ static EntryCode emitEntry(Library &library, func::FuncOp entry, const Signature
     auto initializer = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(entry, name);
     for (Type type : initializer.getResultTypes()) {
       code.constantOffsets.push_back(code.constantBytes);
-      code.constantBytes +=
-          llvm::alignTo(staticBytes(cast<RankedTensorType>(type)), kBufferAlignment);
+      int64_t bytes = llvm::alignTo(staticBytes(cast<RankedTensorType>(type)), kBufferAlignment);
+      code.constantBytes = std::min(code.constantBytes + bytes, limits::kMostBytes);
     }
     code.initializer = initializer;
     code.initialize = emitHostFunction(library, initializer, code, offload);
   }
   code.run = emitHostFunction(library, entry, code, offload);
+  if (code.constantBytes + library.arenaBytes >= limits::kMostBytes)
+    emitError(entry.getLoc()) << "@" << entry.getName() << " needs 2^"
+                              << llvm::Log2_64(limits::kMostBytes) << " bytes of memory or more";
   return code;
 }
 

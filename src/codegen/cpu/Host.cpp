@@ -75,8 +75,8 @@ public:
   }
 
 private:
-  /// What a loop or branch passes on for one value: a scalar, or a tensor's dynamic sizes.
-  using Carried = SmallVector<Variable, 1>;
+  /// What a loop or branch passes on: its scalars, and its tensors' dynamic sizes.
+  using Carried = SmallVector<Reg>;
 
   Reg pointerAt(Reg base, int64_t offset) {
     return b.CreateLoad(b.getPtrTy(), b.advance(base, b.size(offset)));
@@ -252,95 +252,109 @@ private:
               pointerAt(tensors, (op.getInputs().size() + i) * sizeof(void *)));
   }
 
-  SmallVector<Carried> declare(TypeRange types) {
-    SmallVector<Carried> all;
-    for (Type type : types) {
-      Carried &carried = all.emplace_back();
-      auto tensor = dyn_cast<RankedTensorType>(type);
-      for (size_t i = 0; i < (tensor ? tensor.getNumDynamicDims() : 1); ++i)
-        carried.push_back(b.variable(tensor ? b.getInt64Ty() : b.registerType(type)));
-    }
-    return all;
+  Carried pass(ValueRange values) {
+    Carried carried;
+    for (Value value : values)
+      carried.append(isTensor(value) ? dynamicSizesOf(value) : Carried{scalar(value)});
+    return carried;
   }
 
-  void pass(ArrayRef<Carried> all, ValueRange values) {
-    for (auto [carried, value] : llvm::zip_equal(all, values))
-      for (auto [variable, reg] : llvm::zip_equal(
-               carried, isTensor(value) ? dynamicSizesOf(value) : SmallVector<Reg>{scalar(value)}))
-        b.set(variable, reg);
-  }
-
-  void receive(ArrayRef<Carried> all, ValueRange values) {
-    for (auto [carried, value] : llvm::zip_equal(all, values)) {
-      auto regs = llvm::map_to_vector(carried, [&](Variable variable) { return b.get(variable); });
+  void receive(ArrayRef<Reg> carried, ValueRange values) {
+    for (Value value : values) {
+      size_t count = isTensor(value) ? tensorTypeOf(value).getNumDynamicDims() : 1;
       if (isTensor(value))
-        dynamicSizes[value] = regs;
+        dynamicSizes[value] = Carried(carried.take_front(count));
       else
-        scalars[value] = regs[0];
+        scalars[value] = carried.front();
+      carried = carried.drop_front(count);
     }
   }
 
-  void emitLoop(function_ref<Reg()> test, function_ref<void()> body) {
-    llvm::BasicBlock *head = b.newBlock();
+  /// Starts the current block with phis for what `source` passes to it. LLVM would make the same
+  /// of variables, but walks the rest of the function for each one.
+  Carried meet(ArrayRef<Reg> carried, llvm::BasicBlock *source) {
+    Carried phis;
+    for (Reg reg : carried)
+      phis.push_back(b.CreatePHI(reg->getType(), 2));
+    addSource(phis, carried, source);
+    return phis;
+  }
+
+  static void addSource(ArrayRef<Reg> phis, ArrayRef<Reg> carried, llvm::BasicBlock *source) {
+    for (auto [phi, reg] : llvm::zip_equal(phis, carried))
+      cast<llvm::PHINode>(phi)->addIncoming(reg, source);
+  }
+
+  /// Gives what is carried when `test` fails. `body` gives what the next step starts from.
+  Carried emitLoop(ArrayRef<Reg> start, function_ref<Reg(ArrayRef<Reg>)> test,
+                   function_ref<Carried(ArrayRef<Reg>)> body) {
+    llvm::BasicBlock *before = b.GetInsertBlock(), *head = b.newBlock();
     b.CreateBr(head);
     b.SetInsertPoint(head);
-    b.branch(b.CreateFreeze(test()), [&] {
-      body();
+    Carried current = meet(start, before);
+    b.branch(test(current), [&] {
+      Carried next = body(current);
+      addSource(current, next, b.GetInsertBlock());
       b.CreateBr(head);
     });
+    return current;
   }
 
+  /// The counter is carried last.
   void emit(scf::ForOp loop, ArrayRef<std::vector<Step>> regions) {
-    SmallVector<Carried> carried = declare(loop.getResultTypes());
-    pass(carried, loop.getInitArgs());
-    Variable counter = b.variableHolding(scalar(loop.getLowerBound()));
+    Carried start = pass(loop.getInitArgs());
+    start.push_back(scalar(loop.getLowerBound()));
     auto predicate = loop.getUnsignedCmp() ? llvm::CmpInst::ICMP_ULT : llvm::CmpInst::ICMP_SLT;
-    Reg end = scalar(loop.getUpperBound());
-    emitLoop([&] { return b.CreateICmp(predicate, b.get(counter), end); },
-             [&] {
-               Reg index = scalars[loop.getInductionVar()] = b.get(counter);
-               receive(carried, loop.getRegionIterArgs());
-               emitSteps(regions[0]);
-               pass(carried, loop.getYieldedValues());
-               // A counter that would wrap round ends the loop.
-               Reg step = scalar(loop.getStep());
-               auto saturating =
-                   loop.getUnsignedCmp() ? llvm::Intrinsic::uadd_sat : llvm::Intrinsic::sadd_sat;
-               b.set(counter, knownValue(step) == 1
-                                  ? b.CreateAdd(index, step)
-                                  : b.CreateBinaryIntrinsic(saturating, index, step));
-             });
-    receive(carried, loop.getResults());
+    auto test = [&](ArrayRef<Reg> carried) {
+      return b.CreateICmp(predicate, carried.back(), scalar(loop.getUpperBound()));
+    };
+    auto body = [&](ArrayRef<Reg> carried) {
+      Reg index = scalars[loop.getInductionVar()] = carried.back();
+      receive(carried, loop.getRegionIterArgs());
+      emitSteps(regions[0]);
+      Carried next = pass(loop.getYieldedValues());
+      // A counter that would wrap round ends the loop.
+      Reg step = scalar(loop.getStep());
+      auto saturating =
+          loop.getUnsignedCmp() ? llvm::Intrinsic::uadd_sat : llvm::Intrinsic::sadd_sat;
+      next.push_back(knownValue(step) == 1 ? b.CreateAdd(index, step)
+                                           : b.CreateBinaryIntrinsic(saturating, index, step));
+      return next;
+    };
+    receive(emitLoop(start, test, body), loop.getResults());
   }
 
   void emit(scf::WhileOp loop, ArrayRef<std::vector<Step>> regions) {
-    SmallVector<Carried> carried = declare(loop.getResultTypes());
-    pass(carried, loop.getInits());
-    emitLoop(
-        [&] {
-          receive(carried, loop.getBeforeArguments());
-          emitSteps(regions[0]);
-          return scalar(loop.getConditionOp().getCondition());
-        },
-        [&] {
-          receive(carried, loop.getAfterArguments());
-          emitSteps(regions[1]);
-          pass(carried, loop.getYieldedValues());
-        });
-    receive(carried, loop.getResults());
+    auto test = [&](ArrayRef<Reg> carried) {
+      receive(carried, loop.getBeforeArguments());
+      emitSteps(regions[0]);
+      return b.CreateFreeze(scalar(loop.getConditionOp().getCondition()));
+    };
+    auto body = [&](ArrayRef<Reg> carried) {
+      receive(carried, loop.getAfterArguments());
+      emitSteps(regions[1]);
+      return pass(loop.getYieldedValues());
+    };
+    receive(emitLoop(pass(loop.getInits()), test, body), loop.getResults());
   }
 
   void emit(scf::IfOp branch, ArrayRef<std::vector<Step>> regions) {
-    SmallVector<Carried> carried = declare(branch.getResultTypes());
+    // There is only one where the condition is known.
+    SmallVector<std::pair<Carried, llvm::BasicBlock *>, 2> sides;
     auto emitRegion = [&](const std::vector<Step> &steps) {
       emitSteps(steps);
-      if (!steps.empty())
-        pass(carried, steps.back().op->getOperands());
+      Carried carried = steps.empty() ? Carried() : pass(steps.back().op->getOperands());
+      sides.emplace_back(std::move(carried), b.GetInsertBlock());
     };
     b.branch(
         scalar(branch.getCondition()), [&] { emitRegion(regions[0]); },
         [&] { emitRegion(regions[1]); });
-    receive(carried, branch.getResults());
+    Carried results = sides[0].first;
+    if (sides.size() == 2) {
+      results = meet(results, sides[0].second);
+      addSource(results, sides[1].first, sides[1].second);
+    }
+    receive(results, branch.getResults());
   }
 
   Library &library;

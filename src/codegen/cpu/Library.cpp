@@ -25,7 +25,8 @@ llvm::Function *Library::newKernel(StringRef name) {
 }
 
 llvm::Function *Library::finishKernel(llvm::Function *kernel) {
-  SmallVector<llvm::Function *, 1> &alike = kernelsByHash[llvm::StructuralHash(*kernel)];
+  SmallVector<llvm::Function *, 1> &alike =
+      kernelsByHash[llvm::StructuralHash(*kernel, /*DetailedHash=*/true)];
   llvm::GlobalNumberState numbers;
   for (llvm::Function *earlier : alike) {
     if (llvm::FunctionComparator(earlier, kernel, &numbers).compare() == 0) {
