@@ -6,24 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from harness import TIMEOUT_SECONDS, kina, read_raw, type_of, write_raw
+from harness import kina, read_raw, run_process, type_of, write_raw
 
 SOURCES = Path(__file__).parent / "c"
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
 
 
-def execute(folder: Path, *command, status: int = 0, **options) -> subprocess.CompletedProcess:
-    done = subprocess.run(
-        list(map(str, command)),
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        timeout=TIMEOUT_SECONDS,
-        check=False,
-        **options,
-    )
-    assert done.returncode == status, f"{command[0]} exited with {done.returncode}:\n{done.stderr}"
-    return done
+def execute(folder: Path, *command, **options) -> subprocess.CompletedProcess:
+    return run_process(command, cwd=folder, **options)
 
 
 def peak_bytes(folder: Path, *command) -> int:

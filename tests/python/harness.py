@@ -44,19 +44,28 @@ RELATIVE_TOLERANCES = {
 }
 
 
-def kina(*arguments, status: int = 0, env=None, **options) -> subprocess.CompletedProcess:
-    """Runs the command and checks its exit status. `env` adds to the environment."""
+def run_process(command: Sequence, *, status: int = 0, **options) -> subprocess.CompletedProcess:
+    """Captures the output as text, and checks the exit status."""
     done = subprocess.run(
-        [KINA, *map(str, arguments)],
+        list(map(str, command)),
         capture_output=True,
         text=True,
         timeout=TIMEOUT_SECONDS,
         check=False,
-        env={**os.environ, "KINA_CACHE": "off", **(env or {})},
         **options,
     )
-    assert done.returncode == status, f"kina exited with {done.returncode}:\n{done.stderr}"
+    assert done.returncode == status, f"{command[0]} exited with {done.returncode}:\n{done.stderr}"
     return done
+
+
+def environment(added: dict | None) -> dict:
+    """The cache is off unless `added` names one."""
+    return {**os.environ, "KINA_CACHE": "off", **(added or {})}
+
+
+def kina(*arguments, env=None, **options) -> subprocess.CompletedProcess:
+    """`env` adds to the environment, and `options` are those of `run_process`."""
+    return run_process([KINA, *arguments], env=environment(env), **options)
 
 
 def type_of(array: np.ndarray) -> str:
@@ -83,6 +92,21 @@ def read_raw(path: Path, tensor_type: str) -> np.ndarray:
     return data.view(DTYPES[tensor_type]).reshape(sizes)
 
 
+def raw_file_flags(folder: Path, inputs: Sequence, result_count: int) -> list[str]:
+    """Writes the inputs, and gives the flags that read them and write the results beside them."""
+    flags = []
+    for i, array in enumerate(map(np.asarray, inputs)):
+        write_raw(folder / f"in{i}.bin", array)
+        flags.append(f"--input={type_of(array)}=@{folder}/in{i}.bin")
+    return flags + [f"--output=@{folder}/out{i}.bin" for i in range(result_count)]
+
+
+def read_results(lines: Sequence[str]) -> list[np.ndarray]:
+    """From the lines that name their files, such as `2xf32=@out0.bin`."""
+    results = (line.split("=@") for line in lines)
+    return [read_raw(Path(path), tensor_type) for tensor_type, path in results]
+
+
 def run_file(
     path: Path,
     inputs: Sequence,
@@ -93,15 +117,9 @@ def run_file(
 ) -> list[np.ndarray]:
     """Runs a program on arrays of any element type, and returns its results."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        arguments = [f"--target={target}", *flags]
-        for i, array in enumerate(map(np.asarray, inputs)):
-            write_raw(folder / f"in{i}.bin", array)
-            arguments.append(f"--input={type_of(array)}=@{folder}/in{i}.bin")
-        arguments += [f"--output=@{folder}/out{i}.bin" for i in range(result_count)]
-        lines = kina("run", path, *arguments).stdout.splitlines()
-        results = [line.split("=@") for line in lines[len(lines) - result_count :]]
-        return [read_raw(Path(output), tensor_type) for tensor_type, output in results]
+        files = raw_file_flags(Path(scratch), inputs, result_count)
+        lines = kina("run", path, f"--target={target}", *flags, *files).stdout.splitlines()
+        return read_results(lines[len(lines) - result_count :])
 
 
 def run_text(
