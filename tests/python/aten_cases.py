@@ -87,6 +87,7 @@ def functions() -> Cases:
     yield from each("sign abs neg square", (u8(7),))
     yield from each("bitwise_not logical_not", (b(9),), (i(2, 3),), (u8(4),))
     yield from each("nan_to_num", (SPECIAL, 1.0, 2.0, -3.0), (SPECIAL.half(),))
+    yield from each("nan_to_num", (torch.complex(SPECIAL, SPECIAL.flip(0)), 1.0, 2.0, -3.0))
 
 
 @family
@@ -339,6 +340,8 @@ def creation() -> Cases:
     yield from each("arange", (5,), (Given(4),), (2.5,), (0,))
     yield from each("arange.start", (2, 6), (Given(-1), 3), (0.5, 3))
     yield from each("arange.start_step", (1, 10, 4), (Given(5), 0, -2), (0, 1, 0.1), dtype=float32)
+    for dtype in (int32, torch.int64):
+        yield from each("arange.start_step", (-2.5, 4, 1), (0.5, 4, 1.5), dtype=dtype)
     yield from each("linspace", (0, 1, 7), (-2.5, Given(3), 4), (3, 9, 1))
     yield from each("eye", (3,), (Given(2),))
     yield from each("eye.m", (2, 4), (3, 1), dtype=int32)

@@ -16,7 +16,9 @@ func.func @main(%input: !torch.vtensor<[2,3],f32>) -> (!torch.vtensor, !torch.vt
   %given = torch.tensor_static_info_cast %input : !torch.vtensor<[2,3],f32> to !torch.vtensor
   %x = torch.copy.to_tensor %given : !torch.tensor
   %column = torch.aten.select.int %x, %one, %one : !torch.tensor, !torch.int, !torch.int -> !torch.tensor
-  %transposed = torch.aten.t %x : !torch.tensor -> !torch.tensor
+  %split = torch.prims.split_dim %x, %zero, %one : !torch.tensor, !torch.int, !torch.int -> !torch.tensor
+  %same = torch.prims.squeeze %split, %zero : !torch.tensor, !torch.int -> !torch.tensor
+  %transposed = torch.aten.t %same : !torch.tensor -> !torch.tensor
   %columns = torch.prim.ListConstruct %column, %column : (!torch.tensor, !torch.tensor) -> !torch.list<tensor>
   %rows = torch.aten.unbind.int %x, %zero : !torch.tensor, !torch.int -> !torch.list<tensor>
   %row:2 = torch.prim.ListUnpack %rows : !torch.list<tensor> -> !torch.tensor, !torch.tensor

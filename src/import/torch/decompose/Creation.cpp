@@ -37,14 +37,21 @@ static Tensor arange(Graph &g, Term start, Term end, Term step, Maybe<Type> dtyp
       std::max({start.category(), end.category(), step.category(), Category::Integer});
   Type result = chooseDtype(g, dtype, category);
   bool isInteger = category == Category::Integer;
+  // For integers, PyTorch truncates the start and step. It counts with those only for int64.
+  bool truncates = !isInteger && categoryOf(result) == Category::Integer;
+  auto whole = [&](const Term &number) { return Int(g, g.item(number.to(g, g.int64))); };
+  if (truncates && result == g.int64)
+    return arange(g, whole(start), whole(end), whole(step), result);
   if (isInteger && start.known() == 0 && step.known() == 1)
-    return g.range(Int(g, g.item(end.to(g, g.int64)))).to(result);
+    return g.range(whole(end)).to(result);
   g.check(unequal(step.toTensor(g), 0), "needs a step other than 0");
   Tensor span = end.toTensor(g) - start;
   Tensor count = isInteger && step.known() == 1 ? span
                  : isInteger                    ? -floorDivide(-span, step)
                                                 : (span / step).apply("aten.ceil");
-  Tensor steps = g.range(Int(g, g.item(count.to(g.int64))));
+  Tensor steps = g.range(whole(count));
+  if (truncates)
+    return (steps * whole(step) + whole(start)).to(result);
   // Like PyTorch, it rounds only once.
   steps = isInteger ? steps : steps.to(g.float64);
   return ((step.known() == 1 ? steps : steps * step) + start).to(result);

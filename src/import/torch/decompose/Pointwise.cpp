@@ -53,6 +53,11 @@ static Tensor isInfinite(Graph &g, Tensor x) {
 }
 
 static Tensor replaceNonFinite(Tensor x, Maybe<Term> nan, Maybe<Term> high, Maybe<Term> low) {
+  if (x.category() == Category::Complex) {
+    Tensor real = replaceNonFinite(x.apply("aten.real"), nan, high, low);
+    Tensor imaginary = replaceNonFinite(x.apply("aten.imag"), nan, high, low);
+    return x.graph->emit("aten.complex", {real.value, imaginary.value}, x.dtype());
+  }
   if (x.category() != Category::Float)
     return x;
   double most = FloatAttr::getValueAsDouble(
