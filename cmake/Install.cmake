@@ -10,7 +10,7 @@ install(EXPORT kina NAMESPACE Kina:: FILE KinaConfig.cmake
         DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/Kina)
 install(FILES runtime/include/kina/abi.h runtime/include/kina/elements.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kina)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES LICENSE README.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 # lld refers to every back end of LLVM and to Polly, for link-time optimisation that Kina never

@@ -1,4 +1,7 @@
-"""Runs one small network in Kina three ways: as a Kina program, from JAX and from PyTorch."""
+"""Runs one small network in Kina three ways: as a Kina program, from JAX and from PyTorch.
+
+With the wheel, JAX and PyTorch installed: python3 from_python.py
+"""
 
 import jax
 import kina

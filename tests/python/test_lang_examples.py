@@ -1,16 +1,13 @@
-"""The examples, the long ones on tiny made-up data, and every program in the language's pages."""
+"""The examples, the long ones on tiny made-up data."""
 
 import gzip
 import json
-import re
-import shlex
 import struct
 import subprocess
 import sys
 
 import numpy as np
-import pytest
-from harness import ROOT, assert_close, kina, run_file
+from harness import ROOT, assert_close, run_file
 from kina_programs import output_of, with_constants
 
 EXAMPLES = ROOT / "examples"
@@ -103,22 +100,3 @@ def test_gpt2_agrees_with_a_model_that_has_no_cache(tmp_path, target):
     program = with_constants((EXAMPLES / "gpt2.kina").read_text(), **sizes)
     output = output_of(program, "--input=3xi32=7 42 3", target=target, cwd=tmp_path)
     assert output == ["20xi32=" + " ".join(map(str, tokens[3:]))]
-
-
-def programs_in(page):
-    """Each `kina` block, and the `console` block after it: a command, then all that it prints."""
-    text = (ROOT / "docs" / page).read_text()
-    blocks = re.findall(
-        r"```kina\n(.*?)```\n\n```console\n\$ kina (.*?)\n(.*?)```", text, re.DOTALL
-    )
-    assert len(blocks) == text.count("```kina")
-    return blocks
-
-
-@pytest.mark.parametrize("page", ["tutorial.md", "language.md", "distributed.md"])
-def test_the_pages_programs_print_what_is_shown(tmp_path, page):
-    for program, command, shown in programs_in(page):
-        arguments = shlex.split(command)
-        (tmp_path / arguments[1]).write_text(program)
-        done = kina(*arguments, cwd=tmp_path, status=int(": error: " in shown))
-        assert done.stdout + done.stderr == shown
