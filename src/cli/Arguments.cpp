@@ -2,6 +2,7 @@
 
 #include "cli/Messages.h"
 #include "cli/Values.h"
+#include "support/Diagnostics.h"
 #include "support/TensorFiles.h"
 #include "support/TensorText.h"
 

@@ -4,6 +4,7 @@
 #include "cli/Progress.h"
 #include "cli/Ranks.h"
 #include "cli/Values.h"
+#include "support/Diagnostics.h"
 #include "support/OutputFiles.h"
 #include "support/TensorText.h"
 

@@ -44,8 +44,4 @@ Error wrongType(const Program &program, const Twine &subject, const TensorSpec &
                        remedy.text());
 }
 
-std::string counted(size_t count, StringRef noun) {
-  return llvm::formatv("{0} {1}{2}", count, noun, count == 1 ? "" : "s");
-}
-
 } // namespace kina::cli

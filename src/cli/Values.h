@@ -15,7 +15,4 @@ StringRef typedFileOf(StringRef value);
 llvm::Error wrongType(const Program &program, const Twine &subject, const TensorSpec &declared,
                       const TensorSpec &given, StringRef file);
 
-/// Gives "1 input" or "2 inputs".
-std::string counted(size_t count, StringRef noun);
-
 } // namespace kina::cli

@@ -43,7 +43,8 @@ static bool isSafeConstant(Value divisor, Sign sign) {
          (sign == Sign::Unsigned || !known.isAllOnes());
 }
 
-Value safeDivisor(Builder &b, Value left, Value right, Sign sign) {
+/// `right`, or 1 where dividing by it would trap.
+static Value safeDivisor(Builder &b, Value left, Value right, Sign sign) {
   if (isSafeConstant(right, sign))
     return right;
   Type type = left.getType();

@@ -19,8 +19,6 @@ Type accumulatorType(Type element);
 Value guardedDivide(Builder &b, Value left, Value right, Sign sign);
 /// Has the sign of `left`. `x % 0` is x, and `INT_MIN % -1` is 0.
 Value guardedRemainder(Builder &b, Value left, Value right, Sign sign);
-/// `right`, or 1 where dividing by it would trap.
-Value safeDivisor(Builder &b, Value left, Value right, Sign sign);
 
 /// An amount that is negative, or at least the width, shifts every bit out.
 Value guardedShiftLeft(Builder &b, Value value, Value amount);

@@ -3,7 +3,6 @@
 #include "import/TextLimits.h"
 #include "import/UpgradeText.h"
 #include "import/torch/Decompose.h"
-
 #include "import/tosa/Upgrade.h"
 #include "support/Diagnostics.h"
 

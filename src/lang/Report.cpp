@@ -84,10 +84,6 @@ void Reporter::flush() {
 
 std::string quoted(const Twine &text) { return ("`" + text + "`").str(); }
 
-std::string counted(size_t count, StringRef noun) {
-  return (Twine(count) + " " + noun + (count == 1 ? "" : "s")).str();
-}
-
 std::string suggestion(StringRef name, ArrayRef<StringRef> candidates) {
   StringRef best;
   unsigned limit = name.size() < 3 ? 1 : std::max<size_t>(2, name.size() / 3), least = limit + 1;

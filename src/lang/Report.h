@@ -1,9 +1,7 @@
 // Places in the source, and the errors that point at them.
 #pragma once
 
-#include "support/Mlir.h"
-
-#include "llvm/Support/SourceMgr.h"
+#include "support/Diagnostics.h"
 
 #include <deque>
 
@@ -70,8 +68,6 @@ private:
 
 /// `text` between backticks.
 std::string quoted(const Twine &text);
-/// "1 argument", "2 arguments".
-std::string counted(size_t count, StringRef noun);
 /// "; did you mean `x`?" if a candidate is near `name`, else nothing.
 std::string suggestion(StringRef name, ArrayRef<StringRef> candidates);
 

@@ -16,6 +16,10 @@ static FileLineColRange findPlace(Location location) {
   return location->findInstanceOf<FileLineColRange>();
 }
 
+std::string counted(size_t count, StringRef noun) {
+  return (Twine(count) + " " + noun + (count == 1 ? "" : "s")).str();
+}
+
 std::string formatPlace(Location location) {
   FileLineColRange place = findPlace(location);
   if (!place)

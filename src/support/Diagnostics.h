@@ -24,6 +24,9 @@ public:
   bool isInternal;
 };
 
+/// "1 argument", "2 arguments".
+std::string counted(size_t count, StringRef noun);
+
 /// Gives `file:line:column` of the first place in a file that `location` holds, or nothing.
 std::string formatPlace(Location location);
 

@@ -34,7 +34,6 @@ public:
   static std::optional<Tensor> allocate(const TensorSpec &type);
   /// Copies `byteSize()` bytes from `bytes`.
   static Tensor copyOf(const TensorSpec &type, const void *bytes);
-  Tensor clone() const { return copyOf(type(), data()); }
   /// The same bytes under another type of the same size.
   Tensor viewAs(TensorSpec type) const { return {std::move(type), bytes}; }
 

@@ -117,8 +117,6 @@ void registerDialects(DialectRegistry &registry) {
   registry.insert<TorchDialect, ConversionDialect>();
 }
 
-void loadDialects(MLIRContext &context) { context.loadDialect<ConversionDialect>(); }
-
 bool isTorchOp(Operation *op) {
   StringRef name = op->getName().getStringRef();
   return name.starts_with("torch.") || name.starts_with("torch_c.");
@@ -131,6 +129,10 @@ StringRef nameOf(Operation *op) {
       name = spelled;
   name.consume_front("torch.");
   return name;
+}
+
+bool isAggregate(Operation *op) {
+  return op && (nameOf(op) == "prim.ListConstruct" || nameOf(op) == "prim.TupleConstruct");
 }
 
 Operation *definedBy(Value value, StringRef name) {

@@ -6,14 +6,14 @@
 namespace kina::torch {
 
 void registerDialects(DialectRegistry &registry);
-/// For a pass that makes Torch ops or types in a module that may have none.
-void loadDialects(MLIRContext &context);
 
 /// Whether the op belongs to `torch` or `torch_c`.
 bool isTorchOp(Operation *op);
 /// `aten.exp` for `torch.aten.exp`, also where it is spelled as a `torch.operator`. Ops of any
 /// other dialect, `torch_c` included, keep their whole name.
 StringRef nameOf(Operation *op);
+/// Whether there is an op, and it makes a list or a tuple.
+bool isAggregate(Operation *op);
 /// The op that defines `value`, if it has this name.
 Operation *definedBy(Value value, StringRef name);
 /// Makes the op that `nameOf` calls `name`.

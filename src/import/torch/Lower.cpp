@@ -22,10 +22,6 @@ static Type builtinTypeOf(Type type) {
       .Default(type);
 }
 
-static bool isAggregate(Operation *op) {
-  return nameOf(op) == "prim.ListConstruct" || nameOf(op) == "prim.TupleConstruct";
-}
-
 static void retype(func::FuncOp function) {
   SmallVector<Type> results = llvm::map_to_vector(function.getResultTypes(), builtinTypeOf);
   function.walk<WalkOrder::PreOrder>([&](Operation *op) {

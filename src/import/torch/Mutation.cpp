@@ -44,10 +44,6 @@ Sharing sharingOf(Operation *op) {
       .Default(Sharing::None);
 }
 
-bool isAggregate(Operation *op) {
-  return op && (nameOf(op) == "prim.ListConstruct" || nameOf(op) == "prim.TupleConstruct");
-}
-
 /// `aten.add.Tensor` for `aten.add_.Tensor`, or nothing for an op that changes no operand.
 std::optional<std::string> functionalName(Operation *op) {
   auto [base, overload] = nameOf(op).drop_front(strlen("aten.")).split('.');
