@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,8 @@ from fuzz_seeds import LONGEST, TARGETS, write_seeds
 from harness import ROOT
 
 BUILD = ROOT / "build-sanitize"
+# What `kina` gives itself, and its limits on nesting assume.
+STACK_BYTES = 120 << 20
 
 
 def fuzz(target: str, seconds: int) -> bool:
@@ -39,6 +42,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.targets) - set(TARGETS):
         parser.error(f"no such target: {', '.join(unknown)}")
+    resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, STACK_BYTES))
     with ThreadPoolExecutor(options.jobs) as pool:
         results = list(
             pool.map(lambda name: fuzz(name, options.seconds), options.targets or TARGETS)

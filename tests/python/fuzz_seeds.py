@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import DTYPES, ROOT
+from random_programs import generate
 from tensor_files import NAMES, write_safetensors
 
 TARGETS = ("language", "stablehlo", "torch", "upgrade", "values", "npy", "safetensors")
@@ -101,7 +102,9 @@ def seeds_of(target: str, *, is_thorough: bool) -> Iterable[bytes]:
     programs = list(written_programs())
     if target == "torch":
         programs += aten_programs()
-    elif is_thorough and target != "language":
+    elif target == "language":
+        programs += (generate(seed).text for seed in range(300 if is_thorough else 20))
+    elif is_thorough:
         programs += conformance_programs()
     if target == "upgrade":
         programs += [in_old_spelling(text) for text in programs if '"stablehlo.' in text]
