@@ -68,6 +68,15 @@ def kina(*arguments, env=None, **options) -> subprocess.CompletedProcess:
     return run_process([KINA, *arguments], env=environment(env), **options)
 
 
+def normal(*shape: int, dtype=np.float32, seed: int = 0) -> np.ndarray:
+    """Standard normal values that depend only on the arguments."""
+    rng = np.random.default_rng([seed, *shape])
+    values = rng.standard_normal(shape)
+    if np.dtype(dtype).kind == "c":
+        values = values + 1j * rng.standard_normal(shape)
+    return values.astype(dtype)
+
+
 def type_of(array: np.ndarray) -> str:
     """Such as 2x3xf32."""
     return "x".join([*map(str, array.shape), SPELLINGS[array.dtype]])

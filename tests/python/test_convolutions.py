@@ -4,12 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, assert_matches_jax, kina, run_jax, run_text
+from harness import assert_close, assert_matches_jax, kina, normal, run_jax, run_text
 from jax import export, lax
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, dtype=np.float32)
 
 
 def plan_of(function, *arguments):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import ROOT, assert_close, kina, run_jax, run_text
+from harness import ROOT, assert_close, kina, normal, run_jax, run_text
 from jax import lax
 from jax.scipy import special
 
@@ -41,12 +41,6 @@ def assert_gradients_match(function, *arguments, target, rtol=None):
 
 def floats(*values):
     return np.array(values, np.float32)
-
-
-def normal(*shape, dtype=np.float32):
-    rng = np.random.default_rng(shape)
-    x = rng.standard_normal(shape)
-    return (x + 1j * rng.standard_normal(shape) if dtype == np.complex64 else x).astype(dtype)
 
 
 @pytest.mark.parametrize("name", ["block_tiny", "lstm_scan", "resnet18", "ode_scan"])

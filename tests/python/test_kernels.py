@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_close, assert_matches_jax, run_jax, run_text
+from harness import assert_close, assert_matches_jax, normal, run_jax, run_text
 from jax import export, lax
 
 # The oldest x86-64 has other tiles, no FMA and no f16 instructions.
@@ -20,10 +20,6 @@ if "avx512f" in Path("/proc/cpuinfo").read_text():
 @pytest.fixture(params=PROCESSORS)
 def flags(request):
     return [f"--cpu={request.param}", "--threads=3"]
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, dtype=np.float32)
 
 
 @pytest.mark.parametrize(

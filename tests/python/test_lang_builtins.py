@@ -5,13 +5,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
+from harness import normal
 from kina_programs import assert_gives
 
 f32, f64, i32 = np.float32, np.float64, np.int32
-
-
-def normal(*shape, seed=0, dtype=f32):
-    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
 
 
 def test_float_functions(target):

@@ -6,16 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
-from harness import assert_close, assert_matches_jax, run_jax
+from harness import assert_close, assert_matches_jax, normal, run_jax
 from jax import lax
-
-
-def normal(*shape, dtype=np.float32, seed=0):
-    rng = np.random.default_rng([seed, *shape])
-    values = rng.standard_normal(shape)
-    if np.dtype(dtype).kind == "c":
-        values = values + 1j * rng.standard_normal(shape)
-    return values.astype(dtype)
 
 
 @pytest.fixture
