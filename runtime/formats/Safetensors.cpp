@@ -95,17 +95,36 @@ static bool parseDescription(Scanner fields, Description &description, StoredTen
          description.begin <= description.end;
 }
 
-bool Safetensors::checkOffsets(Message &error) const {
-  size_t unclaimed = data.size;
+bool Safetensors::readOffsets(Message &error) {
   StoredTensor tensor;
-  for (const Entry *entry = entries; entry != entries + count; ++entry) {
+  for (Entry *entry = entries; entry != entries + count; ++entry) {
     Description description;
     if (!parseDescription(entry->description, description, tensor))
       return error.add("the description of '%s' is malformed", entry->name);
     if (uint64_t(description.end) > data.size)
       return error.add("the file is cut short within '%s'", entry->name);
-    if (__builtin_sub_overflow(unclaimed, description.end - description.begin, &unclaimed))
+    entry->begin = description.begin;
+    entry->bytes = description.end - description.begin;
+  }
+  return true;
+}
+
+bool Safetensors::checkOffsets(Message &error) {
+  if (count > 0)
+    qsort(entries, count, sizeof(Entry), [](const void *left, const void *right) {
+      int64_t distance =
+          static_cast<const Entry *>(left)->begin - static_cast<const Entry *>(right)->begin;
+      return (distance > 0) - (distance < 0);
+    });
+  size_t unclaimed = data.size;
+  int64_t reached = 0;
+  for (const Entry *entry = entries; entry != entries + count; ++entry) {
+    if (entry->bytes == 0)
+      continue;
+    if (entry->begin < reached)
       return error.add("its tensors overlap");
+    reached = entry->begin + entry->bytes;
+    unclaimed -= entry->bytes;
   }
   return unclaimed == 0 ||
          error.add("%zu bytes belong to no tensor; the file is damaged, or was copied as text",
@@ -134,7 +153,7 @@ bool Safetensors::parse(Span file, Message &error) {
   });
   if (!isWellFormed)
     return error.add("the safetensors header is malformed");
-  if (!checkOffsets(error))
+  if (!readOffsets(error) || !checkOffsets(error))
     return false;
   if (count > 0)
     qsort(entries, count, sizeof(Entry), compareNames);

@@ -12,7 +12,7 @@ public:
   Safetensors(const Safetensors &) = delete;
   ~Safetensors();
 
-  /// Fails unless the tensors' bytes add up to the file's, so reading them all takes no more.
+  /// Fails unless each byte belongs to one tensor, so reading them all takes no more than the file.
   bool parse(Span file, Message &error);
   size_t size() const { return count; }
   const char *name(size_t position) const { return entries[position].name; }
@@ -25,11 +25,14 @@ private:
     char *name;
     /// Stands at the tensor's description.
     Scanner description;
+    int64_t begin = 0;
+    int64_t bytes = 0;
   };
 
   const Entry *lookUp(const char *name) const;
   bool append(Span escapedName, const Scanner &description);
-  bool checkOffsets(Message &error) const;
+  bool readOffsets(Message &error);
+  bool checkOffsets(Message &error);
 
   Span data;
   /// Sorted by name.

@@ -133,6 +133,7 @@ def test_wrong_parameters(tmp_path, stored, cut, message):
     [
         ([("0", 0, 1 << 50)], 60, "cut short within '0'"),
         ([("0", 0, 60), ("1", 0, 60)], 60, "its tensors overlap"),
+        ([("0", 56, 116), ("1", 0, 60)], 120, "its tensors overlap"),
         ([("0", 0, 60), ("0", 60, 120)], 120, "two tensors are named '0'"),
         ([("0", 0, 60)], 62, "2 bytes belong to no tensor"),
         ([("0", 0, 4)], 4, "the offsets of '0' disagree with its shape"),
