@@ -244,11 +244,11 @@ def test_grouped_convolution(target):
         y = lax.conv_general_dilated(
             x, kernel, (2, 1), [(1, 2), (0, 1)], (1, 2), (2, 1), feature_group_count=2
         )
-        return jnp.sin(y)
+        return y * y
 
-    assert_gradients_match(
-        function, normal(2, 4, 7, 5), normal(6, 2, 3, 2), target=target, rtol=1e-4
-    )
+    # Whole numbers make every sum exact, however much of it cancels.
+    x, kernel = np.round(4 * normal(2, 4, 7, 5)), np.round(4 * normal(6, 2, 3, 2))
+    assert_gradients_match(function, x, kernel, target=target, rtol=0)
 
 
 def test_while_loop(target):
