@@ -9,8 +9,6 @@
 
 namespace kina::cli {
 
-using llvm::createStringError;
-
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readSource(const std::string &path) {
   auto file = llvm::MemoryBuffer::getFileOrSTDIN(path);
   if (file && isLibrary(**file))

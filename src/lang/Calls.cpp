@@ -232,7 +232,7 @@ Ref Elaborator::callInstance(const Instance &instance, const Group &arguments) {
     array->extremes = like->extremes;
     results = results.drop_front();
     for (Size &size : array->shape)
-      size.origin = origins.lookup_or(size.origin.data(), size.origin);
+      size.origin = origins.lookup_or(size.origin.begin(), size.origin);
     return array;
   });
   setStates(instance.body.changed, withValues(tuple(instance.body.newStates), results));

@@ -83,7 +83,7 @@ Pieces piecesOf(StringRef text) {
 
 /// The characters on each side of a piece, which hint at what it is for.
 std::pair<char, char> neighboursOf(StringRef piece, StringRef text) {
-  StringRef before = StringRef(text.data(), piece.data() - text.data()).rtrim();
+  StringRef before = text.take_front(piece.begin() - text.begin()).rtrim();
   StringRef after = StringRef(piece.end(), text.end() - piece.end()).ltrim();
   return {before.empty() ? '\0' : before.back(), after.empty() ? '\0' : after.front()};
 }
@@ -129,7 +129,7 @@ std::string mutateTokens(StringRef text, StringRef donor, std::minstd_rand &rand
   for (StringRef place : places) {
     if (place.data() < done)
       continue;
-    result.append(done, place.data()).append(replacement);
+    result.append(done, place.begin()).append(replacement);
     done = place.end();
   }
   return result.append(done, text.end());

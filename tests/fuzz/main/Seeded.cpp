@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
     auto file = orExit(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(path)));
     run(seeds.emplace_back(file->getBuffer()));
   }
-  std::minstd_rand random;
+  std::minstd_rand random; // NOLINT(bugprone-random-generator-seed): every run must be the same.
   for (unsigned i = 0; i < count; ++i) {
     std::string input = seeds[i % seeds.size()];
     do
