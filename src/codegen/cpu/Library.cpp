@@ -4,6 +4,7 @@
 #include "kina/abi.h"
 #include "support/Diagnostics.h"
 
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/StructuralHash.h"
 #include "llvm/Transforms/Utils/FunctionComparator.h"
 
@@ -24,9 +25,18 @@ llvm::Function *Library::newKernel(StringRef name) {
   return kernel;
 }
 
+/// LLVM's hash leaves out the values of vector constants, in which alone many kernels may differ.
+static uint64_t hashOf(llvm::Function &kernel) {
+  llvm::hash_code hash = llvm::StructuralHash(kernel, /*DetailedHash=*/true);
+  for (llvm::Instruction &instruction : llvm::instructions(kernel))
+    for (llvm::Value *operand : instruction.operands())
+      if (isa<llvm::Constant>(operand))
+        hash = llvm::hash_combine(hash, operand);
+  return hash;
+}
+
 llvm::Function *Library::finishKernel(llvm::Function *kernel) {
-  SmallVector<llvm::Function *, 1> &alike =
-      kernelsByHash[llvm::StructuralHash(*kernel, /*DetailedHash=*/true)];
+  SmallVector<llvm::Function *, 1> &alike = kernelsByHash[hashOf(*kernel)];
   llvm::GlobalNumberState numbers;
   for (llvm::Function *earlier : alike) {
     if (llvm::FunctionComparator(earlier, kernel, &numbers).compare() == 0) {
