@@ -38,12 +38,10 @@ build-sanitized: setup-test
 	@cmake --preset sanitize --log-level=WARNING >/dev/null
 	ninja -C build-sanitize -j $(JOBS) all kina-fuzz
 
-# The Python package's extension module is the plain one, from build/.
 sanitize: export KINA := $(CURDIR)/build-sanitize/bin/kina
-sanitize: build-sanitized
-	@cmake --preset default --log-level=WARNING >/dev/null
-	ninja -C build -j $(JOBS) kina_python
+sanitize: build-sanitized build-tests
 	$(call run-tests,build-sanitize)
+	scripts/sanitize-extension.sh -q -n $(JOBS) --dist loadfile
 	[ ! -d ../shared/conformance ] || KINA_CACHE=off .ci/conformance.sh $(KINA) ../shared/conformance
 
 fuzz: build-sanitized

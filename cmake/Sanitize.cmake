@@ -12,4 +12,5 @@ add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr,function
 add_link_options(-fsanitize=address,undefined)
 
 add_library(kina_sanitizer_options OBJECT ${CMAKE_CURRENT_LIST_DIR}/SanitizerOptions.c)
+set_target_properties(kina_sanitizer_options PROPERTIES POSITION_INDEPENDENT_CODE ON)
 link_libraries($<TARGET_OBJECTS:kina_sanitizer_options>)

@@ -9,7 +9,7 @@ function(kina_add_runtime name architecture libc_folder)
   target_include_directories(${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} include)
   target_compile_options(${name} PRIVATE
                          -O2 -fPIC -fvisibility=hidden -nostdinc++ -fno-exceptions -fno-rtti
-                         -fno-stack-protector -fno-sanitize=all
+                         -fno-stack-protector -fno-sanitize=all -g0
                          -ffunction-sections -fdata-sections)
   if(architecture STREQUAL aarch64)
     target_compile_options(${name} PRIVATE -mno-outline-atomics) # Those are in libgcc.

@@ -13,7 +13,8 @@ from kina._errors import CompileError, CompileWarning, Error
 
 _PACKAGE = Path(__file__).resolve().parent
 # Where the executable and the extension are, if the package is imported from a checkout.
-CHECKOUT_BUILD = _PACKAGE.parents[1] / "build" if (_PACKAGE.parent / "native").is_dir() else None
+_BUILD = _PACKAGE.parents[1] / os.environ.get("KINA_BUILD", "build")
+CHECKOUT_BUILD = _BUILD if (_PACKAGE.parent / "native").is_dir() else None
 
 # As the first line of MLIR, this makes errors name the places in its `loc`s.
 PREFER_SOURCE_LOCATIONS = "// kina: prefer source locations\n"

@@ -18,7 +18,8 @@ def test_a_crash_is_an_internal_error(tmp_path):
         error = process.communicate()[1]
     assert process.returncode == 70
     assert "internal error" in error
-    assert len(error.splitlines()) == 2
+    # Under ASan, a remark on the size of the stack comes first.
+    assert len(error[error.index("kina: ") :].splitlines()) == 2
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a processor without F16C")
