@@ -1,5 +1,6 @@
 #include "import/TextLimits.h"
 
+#include "import/ParserTraps.h"
 #include "support/Limits.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -132,7 +133,7 @@ private:
 
   void atom() {
     StringRef word = takeAtom();
-    trap = findTrap(std::exchange(lastWord, word), word);
+    trap = traps.inspect({word, rest, levels.back().opener, !alias.empty()});
     bool isAlias = word.front() == '#' || word.front() == '!';
     if (levels.size() == 1 && !std::exchange(expectsValue, false)) {
       endDefinition();
@@ -148,17 +149,6 @@ private:
     } else if (word == "floordiv" || word == "ceildiv" || word == "mod") {
       countOperator();
     }
-  }
-
-  /// Wrong text on which upstream's parser would crash, or allocate without a bound.
-  StringRef findTrap(StringRef before, StringRef word) const {
-    uint64_t result = 0;
-    if (before.starts_with("%") && word.consume_front("#") && !word.consumeInteger(10, result) &&
-        result > text.size())
-      return "no op has that many results";
-    if (before == "array" && levels.back().opener == '<' && word == "index")
-      return "an array holds integers or floats, not index";
-    return {};
   }
 
   StringRef takeAtom() {
@@ -193,7 +183,8 @@ private:
     ownParts = repeatedParts = 0;
   }
 
-  StringRef text, rest, lastWord, trap;
+  StringRef text, rest, trap;
+  ParserTraps traps{text.size()};
   /// The first is the file itself.
   std::vector<Level> levels{Level{}};
   llvm::StringMap<Extent> aliases;

@@ -19,6 +19,17 @@ REFUSED = {
         main(f"%x: {V}", f"stablehlo.abs %x {{a = array<index: 2>}} : {V}", V),
         "2:34: error: an array holds integers or floats",
     ),
+    **{
+        f"an iterator type of {item}": (
+            main(f"%x: {V}", f'linalg.generic {{iterator_types = ["parallel", {item}]}}', V),
+            "2:22: error: iterator types are strings here",
+        )
+        for item in ("0", "#linalg.iterator_type<parallel>")
+    },
+    "an iterator type in an alias": (
+        "#traits = {iterator_types = [0]}\n" + main(f"%x: {V}", "linalg.generic #traits", V),
+        "1:12: error: iterator types are strings here",
+    ),
     "a silent parser": (
         main(f"%x: {V}", f"tosa.max_pool2d %x {{%x}} : ({V}) -> {V}", V),
         "error: an op is malformed",
