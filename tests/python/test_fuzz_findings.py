@@ -44,6 +44,20 @@ REFUSED = {
     ),
 }
 
+
+def scatter_from(start: int) -> str:
+    return f"""func.func @main(%x: {V}, %u: tensor<?xf32>) -> {V} {{
+      %i = stablehlo.constant dense<{start}> : tensor<1xi64>
+      %0 = "stablehlo.scatter"(%x, %i, %u) ({{
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        stablehlo.return %b : tensor<f32>
+      }}) {{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [0],
+          scatter_dims_to_operand_dims = [0], index_vector_dim = 0>}}
+        : ({V}, tensor<1xi64>, tensor<?xf32>) -> {V}
+      return %0 : {V}
+    }}"""
+
+
 # Each is a program, its inputs, and what it prints.
 ACCEPTED = {
     "the largest of no rows": (
@@ -55,6 +69,14 @@ ACCEPTED = {
         ["0x3xf32="],
         "0x2xf32=",
     ),
+    **{
+        f"a window of dynamic size at {start}": (
+            scatter_from(start),
+            ["4xf32=1 2 3 4", "2xf32=8 9"],
+            f"4xf32={result}",
+        )
+        for start, result in {-(2**63): "1 2 3 4", -1: "9 2 3 4", 3: "1 2 3 8", 5: "1 2 3 4"}.items()
+    },
 }
 
 

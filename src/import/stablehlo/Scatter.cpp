@@ -68,6 +68,11 @@ private:
 
   FailureOr<Values> applyOne(ValueRange targets, Value position) {
     Values starts = findStarts(position);
+    // A slice whose start is known to lie outside is invalid even in a branch that is never taken.
+    for (auto [start, size] : llvm::zip_equal(starts, sizes))
+      if (std::optional<int64_t> known = getConstantIntValue(start))
+        if (*known < 0 || *known > getConstantIntValue(size).value_or(*known))
+          return applyClipped(targets, position, starts);
     Value isInside = b.integer(b.getI1Type(), 1);
     for (auto [start, size, length] : llvm::zip_equal(starts, sizes, window)) {
       Value highest = b.index(b.subtractSizes(size, length));
