@@ -2,6 +2,7 @@
 #include "import/ModuleLimits.h"
 #include "import/TextLimits.h"
 #include "import/UpgradeText.h"
+#include "import/linalg/Screen.h"
 #include "import/tosa/Upgrade.h"
 
 #include "mlir/AsmParser/AsmParser.h"
@@ -76,7 +77,7 @@ OwningOpRef<ModuleOp> parseModule(llvm::SourceMgr &sources, MLIRContext &context
     module = ModuleOp::create(FileLineColLoc::get(&context, buffer.getBufferIdentifier(), 1, 1));
     module->getBody()->getOperations().splice(module->getBody()->end(), block.getOperations());
   }
-  if (failed(upgradeTosa(*module)) || failed(verify(*module)))
+  if (failed(upgradeTosa(*module)) || failed(screenUpstreamOps(*module)) || failed(verify(*module)))
     return nullptr;
   return module;
 }

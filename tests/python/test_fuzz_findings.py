@@ -9,6 +9,9 @@ def main(arguments: str, op: str, result: str) -> str:
 
 
 V, B = "tensor<4xf32>", "tensor<4xi1>"
+M, LEAST = "tensor<2x2xf32>", -(2**63)
+PADDING = "{ ^bb0(%i: index): tensor.yield %s : f32 }"
+TILES = f"inner_dims_pos = [0] inner_tiles = [{LEAST}]"
 
 REFUSED = {
     "a result's number": (
@@ -30,6 +33,21 @@ REFUSED = {
         "#traits = {iterator_types = [0]}\n" + main(f"%x: {V}", "linalg.generic #traits", V),
         "1:12: error: iterator types are strings here",
     ),
+    "a negative dimension": (
+        main(f"%x: {V}", f"tensor.concat dim(-1) %x : ({V}) -> {V}", V),
+        "2:6: error: 'tensor.concat' op has a negative dim",
+    ),
+    **{
+        f"the least size in {op.split()[0]}": (
+            main(f"%x: {V}, %m: {M}, %s: f32", op, result),
+            f"op has the size {LEAST}",
+        )
+        for op, result in {
+            f"tensor.pad %x low[0] high[{LEAST}] {PADDING} : {V} to {V}": V,
+            f"linalg.pack %x {TILES} into %m : {V} -> {M}": M,
+            f"linalg.unpack %m {TILES} into %x : {M} -> {V}": V,
+        }.items()
+    },
     "a silent parser": (
         main(f"%x: {V}", f"tosa.max_pool2d %x {{%x}} : ({V}) -> {V}", V),
         "error: an op is malformed",
@@ -75,7 +93,7 @@ ACCEPTED = {
             ["4xf32=1 2 3 4", "2xf32=8 9"],
             f"4xf32={result}",
         )
-        for start, result in {-(2**63): "1 2 3 4", -1: "9 2 3 4", 3: "1 2 3 8", 5: "1 2 3 4"}.items()
+        for start, result in {LEAST: "1 2 3 4", -1: "9 2 3 4", 3: "1 2 3 8", 5: "1 2 3 4"}.items()
     },
 }
 
