@@ -1,5 +1,6 @@
 #include "import/ParserTraps.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <utility>
@@ -8,17 +9,36 @@ namespace kina {
 
 using llvm::StringRef;
 
+/// Removes space and comments, and then `token` if it is next.
+static bool take(StringRef &text, StringRef token) {
+  while ((text = text.ltrim()).starts_with("//"))
+    text = text.substr(text.find_first_of("\r\n"));
+  return text.consume_front(token);
+}
+
 /// Of `= ["a", "b", 3]`, gives `3]`. Gives nothing if there is no list, or it has only strings.
 static StringRef skipListedStrings(StringRef text) {
-  auto take = [&](StringRef token) { return (text = text.ltrim()).consume_front(token); };
-  if (!take("=") || !take("["))
+  if (!take(text, "=") || !take(text, "["))
     return {};
-  while (take("\"")) {
+  while (take(text, "\"")) {
     text = text.split('"').second;
-    if (!take(","))
+    if (!take(text, ","))
       return {};
   }
-  return text.starts_with("]") || text.starts_with("//") ? StringRef() : text;
+  return text.starts_with("]") ? StringRef() : text;
+}
+
+static bool assignsIntegers(StringRef text) {
+  if (!take(text, "=") || !take(text, "["))
+    return false;
+  if (take(text, "]"))
+    return true;
+  int64_t integer = 0;
+  do {
+    if (take(text, "]") || text.consumeInteger(/*Radix=*/0, integer))
+      return false;
+  } while (take(text, ","));
+  return take(text, "]");
 }
 
 static bool beginsWithAlias(StringRef text) {
@@ -42,6 +62,12 @@ StringRef ParserTraps::inspect(const Word &word) {
     if (!other.empty() && !(isInTraits ? beginsWithAlias(other) : other.starts_with("#")))
       return R"(iterator types are strings here: "parallel" or "reduction")";
   }
+
+  awaitsDimensions |=
+      llvm::is_contained({"linalg.reduce", "linalg.broadcast", "linalg.transpose"}, spelling);
+  if ((spelling == "dimensions" || spelling == "permutation") &&
+      std::exchange(awaitsDimensions, false) && !assignsIntegers(word.textAfter))
+    return "this takes a list of integers, such as `= [1, 0]`";
   return {};
 }
 

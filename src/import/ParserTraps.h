@@ -25,6 +25,8 @@ private:
   llvm::StringRef lastWord;
   /// Between the name of a linalg.generic, in its custom form, and its operands.
   bool isInTraits = false;
+  /// The same, between the name of an op and its list of dimensions.
+  bool awaitsDimensions = false;
 };
 
 } // namespace kina

@@ -33,6 +33,14 @@ REFUSED = {
         "#traits = {iterator_types = [0]}\n" + main(f"%x: {V}", "linalg.generic #traits", V),
         "1:12: error: iterator types are strings here",
     ),
+    **{
+        f"{key} of {value}": (
+            main(f"%x: {V}", f"linalg.{op} ins(%x : {V}) outs(%x : {V})\n{key} = {value}", V),
+            "3:1: error: this takes a list of integers",
+        )
+        for op, key in {"transpose": "permutation", "broadcast": "dimensions"}.items()
+        for value in ("0", "[0,]", [2**64])
+    },
     "a negative dimension": (
         main(f"%x: {V}", f"tensor.concat dim(-1) %x : ({V}) -> {V}", V),
         "2:6: error: 'tensor.concat' op has a negative dim",
