@@ -6,9 +6,12 @@ program and its inputs.
 
 import os
 
+import numpy as np
 import pytest
 from random_programs import generate
 from random_programs.check import reports
+from random_programs.oracle.reals import exact
+from random_programs.oracle.tensors import total
 
 SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:100").split(":")))
 PROGRAMS_PER_COMPILE = 20
@@ -20,6 +23,11 @@ def test_targets_agree_with_the_oracle(seeds):
     flags = os.environ.get("KINA_FLAGS", "").split()
     if found := reports([generate(seed) for seed in seeds], flags):
         pytest.fail("\n\n".join(found), pytrace=False)
+
+
+def test_the_oracle_sums_nothing_to_a_float():
+    empty = exact("F32", np.zeros((0, 3)))
+    assert total(empty, [0]).value.dtype == np.float64
 
 
 def test_a_fault_is_found_and_named():

@@ -214,7 +214,8 @@ def add_at(x: Real, targets: np.ndarray, shape: tuple[int, ...]) -> Real:
     bins = np.ravel(targets) + 1
 
     def total(terms: Any) -> np.ndarray:
-        return np.bincount(bins, terms, math.prod(shape) + 1)[1:].reshape(shape)
+        # With no terms, NumPy gives integers.
+        return np.bincount(bins, terms, math.prod(shape) + 1)[1:].reshape(shape).astype(float)
 
     additions = np.maximum(total(np.ones(len(bins))) - 1, 0)
     if x.element in HALVES:
