@@ -18,7 +18,7 @@ const char *__ubsan_default_options(void) { return "print_stacktrace=1:exitcode=
 // Open MPI and Vulkan's validation layer lose blocks of their own. Only Open MPI calls vasprintf.
 const char *__lsan_default_suppressions(void) {
   return "leak:libmpi.so\nleak:libpmix.so\nleak:libopen-\nleak:/openmpi/\nleak:vasprintf\n"
-         "leak:libVkLayer_khronos_validation.so\n";
+         "leak:libhwloc.so\nleak:libevent\nleak:libVkLayer_khronos_validation.so\n";
 }
 
 int __interceptor_dlclose(void *handle);

@@ -19,7 +19,7 @@ def test_a_crash_is_an_internal_error(tmp_path):
     assert process.returncode == 70
     assert "internal error" in error
     # Under ASan, a remark on the size of the stack comes first.
-    assert len(error[error.index("kina: ") :].splitlines()) == 2
+    assert len(error[error.index("error: ") :].splitlines()) == 2
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs a processor without F16C")
