@@ -38,11 +38,13 @@ build-sanitized: setup-test
 	@cmake --preset sanitize --log-level=WARNING >/dev/null
 	ninja -C build-sanitize -j $(JOBS) all kina-fuzz
 
+# Sanitized, the interpreter needs over a minute for the largest conformance case.
 sanitize: export KINA := $(CURDIR)/build-sanitize/bin/kina
 sanitize: build-sanitized build-tests
 	$(call run-tests,build-sanitize)
 	scripts/sanitize-extension.sh -q -n $(JOBS) --dist loadfile
-	[ ! -d ../shared/conformance ] || KINA_CACHE=off .ci/conformance.sh $(KINA) ../shared/conformance
+	[ ! -d ../shared/conformance ] || \
+	  KINA_CACHE=off .ci/conformance.sh $(KINA) ../shared/conformance --timeout 600
 
 fuzz: build-sanitized
 	$(PYTHON) tests/python/fuzz.py -j $(JOBS) $(ARGS)

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Runs the conformance suites on each target. Any wrong result or crash fails.
+# Runs the conformance suites on each target. Any wrong result or crash fails. Arguments after the
+# first two go to the suites' runner.
 set -euo pipefail
 kina=$1
 suites=$2
+flags=("${@:3}")
 
 run() {
-  .venv/bin/python "$suites/run" --kina "$kina" --jobs "$(nproc)" "$@"
+  .venv/bin/python "$suites/run" --kina "$kina" --jobs "$(nproc)" "${flags[@]}" "$@"
 }
 
 for target in cpu ref; do
