@@ -21,7 +21,7 @@ PREFER_SOURCE_LOCATIONS = "// kina: prefer source locations\n"
 
 
 def executable() -> Path:
-    """The package's own. In a checkout, the one that $KINA names or else the one in build/."""
+    """The package's own. In a checkout, the one that $KINA names or else the one built there."""
     path = _PACKAGE / "bin" / "kina"
     if CHECKOUT_BUILD:
         path = Path(os.environ.get("KINA") or CHECKOUT_BUILD / "bin" / "kina").absolute()
