@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -109,23 +110,35 @@ def start(words: list, folder: Path) -> subprocess.Popen:
     )
 
 
+def has_open(pid: int, path: Path) -> bool:
+    try:
+        return any(link.samefile(path) for link in Path(f"/proc/{pid}/fd").iterdir())
+    except FileNotFoundError:  # It closed a file meanwhile, so it is still on its way.
+        return False
+
+
 def test_ranks_share_the_cores(tmp_path):
     """The program starts its threads, and then waits on a pipe while they are counted."""
-    os.mkfifo(tmp_path / "pipe.npy")
+    os.mkfifo(pipe := tmp_path / "pipe.npy")
     text = 'fn(x: tensor<F32, [512, 512]>) { let _ = print(sum(x @ x)) in load<F32>("pipe.npy") }'
     arguments = ["run", write(tmp_path, text), "--input=512x512xf32=1"]
 
-    def threads_of(words: list) -> int:
-        with start(words, tmp_path) as process, open(tmp_path / "pipe.npy", "w"):
-            ranks = ranks_of(process) or [process.pid]
-            count = max(len(os.listdir(f"/proc/{pid}/task")) for pid in ranks)
+    def threads_of(words: list, ranks: int) -> list[int]:
+        with start(words, tmp_path) as process, pipe.open("w"):
+            # The first rank opens the pipe while others may still have the compiler's threads.
+            waiting = []
+            while len(waiting) < ranks:
+                assert process.poll() is None
+                time.sleep(0.01)
+                waiting = [pid for pid in ranks_of(process) or [process.pid] if has_open(pid, pipe)]
+            counts = [len(os.listdir(f"/proc/{pid}/task")) for pid in waiting]
             process.terminate()
-        return count
+        return counts
 
-    cores = threads_of([KINA, *arguments])
-    assert threads_of(command(1, *arguments)) == cores
+    [cores] = threads_of([KINA, *arguments], 1)
+    assert threads_of(command(1, *arguments), 1) == [cores]
     mpirun, *rest = command(2, *arguments)
-    assert threads_of([mpirun, "--bind-to", "none", *rest]) == max(cores // 2, 1)
+    assert threads_of([mpirun, "--bind-to", "none", *rest], 2) == [max(cores // 2, 1)] * 2
 
 
 def test_training_survives_the_death_of_a_rank(tmp_path):
