@@ -1,4 +1,5 @@
 // Binds an entry's constants, and calls it.
+#include "base/FloatMode.h"
 #include "library/Checks.h"
 #include "library/Memory.h"
 #include "library/Weights.h"
@@ -27,6 +28,7 @@ static kina_status begin(kina_context *context, int32_t entry) {
 static kina_status invoke(kina_context *context, int32_t entry, kina_function function,
                           const kina_tensor *arguments, kina_tensor *results) {
   kina_frame frame = {context, context->arena, context->entries[entry].constants, context->scratch};
+  StandardFloatMode mode;
   int32_t status = function(&frame, arguments, results);
   // Whatever outlives the function has been copied out of them.
   if (context->loans)

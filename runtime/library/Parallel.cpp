@@ -1,4 +1,5 @@
 // Shares kernels among a context's own threads, or those of the caller's pool.
+#include "base/FloatMode.h"
 #include "base/Pages.h"
 #include "library/State.h"
 #include "library/ThreadPool.h"
@@ -29,6 +30,7 @@ struct SharedKernel {
   static void runTask(void *state, int32_t index) {
     auto &self = *static_cast<SharedKernel *>(state);
     char *scratch = self.workers->scratch + index * self.workers->scratchStride;
+    StandardFloatMode mode;
     while (true) {
       int64_t begin = __atomic_fetch_add(&self.next, self.chunk, __ATOMIC_RELAXED);
       if (begin >= self.count)

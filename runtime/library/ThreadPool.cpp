@@ -1,6 +1,7 @@
 #include "library/ThreadPool.h"
 
 #include "base/Clock.h"
+#include "base/FloatMode.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
@@ -218,6 +219,7 @@ uint64_t ThreadPool::steal(Member &thief) {
 void *ThreadPool::workerMain(void *member) {
   Member &worker = *static_cast<Member *>(member);
   ThreadPool &pool = *worker.pool;
+  StandardFloatMode mode; // A new thread inherits its creator's.
   while (pool.waitForShare(worker)) {
     uint64_t units = worker.share.runAll(worker.scratch);
     // Its own share comes first again as soon as the next kernel begins.
