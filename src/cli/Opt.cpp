@@ -40,10 +40,10 @@ static llvm::Error runOnFile(StringRef inputPath, const std::string &outputPath,
     return error;
   if (llvm::Error error = upgradeMlir(std::move(input)).moveInto(input))
     return error;
-  if (mayHoldTosa(*input)) {
+  if (mayNeedScreen(*input)) {
     config.verifyOnParsing(false).setPassPipelineSetupFn([asked = config](PassManager &passes) {
       LogicalResult status = asked.setupPassPipeline(passes);
-      prependTosaUpgrade(passes);
+      prependScreen(passes);
       return status;
     });
   }
@@ -52,8 +52,13 @@ static llvm::Error runOnFile(StringRef inputPath, const std::string &outputPath,
   raw_ostream *out = &buffer;
   if (outputPath == "-")
     out = &llvm::outs();
-  if (failed(MlirOptMain(*out, std::move(input), registry, config)))
-    return llvm::make_error<Diagnosed>(""); // MLIR has printed the errors.
+  std::string name = input->getBufferIdentifier().str();
+  uint64_t printedBefore = llvm::errs().tell();
+  if (failed(MlirOptMain(*out, std::move(input), registry, config))) {
+    bool isExplained = llvm::errs().tell() != printedBefore;
+    return llvm::make_error<Diagnosed>(
+        isExplained ? "" : name + ": error: " + kUnexplainedParseError.str() + "\n");
+  }
   return outputPath == "-" ? llvm::Error::success() : replaceFiles(NewFile(outputPath, text));
 }
 

@@ -2,6 +2,7 @@
 
 #include "import/TextLimits.h"
 #include "import/UpgradeText.h"
+#include "import/linalg/Screen.h"
 #include "import/torch/Decompose.h"
 #include "import/tosa/Upgrade.h"
 #include "support/Diagnostics.h"
@@ -14,18 +15,19 @@ namespace kina {
 namespace {
 
 /// It holds the passes that follow, because a pass manager has no way to put one in front.
-struct UpgradeTosaThen : PassWrapper<UpgradeTosaThen, OperationPass<>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(UpgradeTosaThen)
+struct ScreenThen : PassWrapper<ScreenThen, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ScreenThen)
 
-  explicit UpgradeTosaThen(OpPassManager rest) : rest(std::move(rest)) {}
+  explicit ScreenThen(OpPassManager rest) : rest(std::move(rest)) {}
 
-  StringRef getName() const override { return "UpgradeTosa"; }
+  StringRef getName() const override { return "Screen"; }
   void getDependentDialects(DialectRegistry &registry) const override {
     rest.getDependentDialects(registry);
   }
   void runOnOperation() override {
     Operation *root = getOperation();
-    if (failed(upgradeTosa(root)) || failed(verify(root)) || failed(runPipeline(rest, root)))
+    if (failed(upgradeTosa(root)) || failed(screenUpstreamOps(root)) || failed(verify(root)) ||
+        failed(runPipeline(rest, root)))
       signalPassFailure();
   }
 
@@ -47,12 +49,16 @@ llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source) {
   return llvm::MemoryBuffer::getMemBufferCopy(*upgraded, source->getBufferIdentifier());
 }
 
-bool mayHoldTosa(llvm::MemoryBufferRef upgraded) {
-  return upgraded.getBuffer().contains(mlir::isBytecode(upgraded) ? "tosa" : "tosa.");
+bool mayNeedScreen(llvm::MemoryBufferRef upgraded) {
+  auto mayHold = [&](StringRef name) {
+    // Bytecode keeps the name of a dialect apart from those of its ops.
+    return upgraded.getBuffer().contains(mlir::isBytecode(upgraded) ? name.split('.').first : name);
+  };
+  return mayHold("tosa.") || llvm::any_of(screenedUpstreamOps(), mayHold);
 }
 
-void prependTosaUpgrade(mlir::OpPassManager &passes) {
-  auto first = std::make_unique<UpgradeTosaThen>(passes);
+void prependScreen(mlir::OpPassManager &passes) {
+  auto first = std::make_unique<ScreenThen>(passes);
   passes.clear();
   passes.addPass(std::move(first));
 }

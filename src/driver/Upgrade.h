@@ -10,12 +10,12 @@ namespace kina {
 /// if it nests too deeply for the parser.
 llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source);
 
-/// Whether the upgraded source must not be verified before the passes of `prependTosaUpgrade`.
-bool mayHoldTosa(llvm::MemoryBufferRef upgraded);
+/// Whether the upgraded source must not be verified before the passes of `prependScreen`.
+bool mayNeedScreen(llvm::MemoryBufferRef upgraded);
 
 /// Makes `passes` begin by finishing the upgrade of TOSA, refusing what would crash upstream's
-/// verifier, and verifying.
-void prependTosaUpgrade(mlir::OpPassManager &passes);
+/// verifiers, and verifying.
+void prependScreen(mlir::OpPassManager &passes);
 
 /// Prints each Torch op that Kina reads, one a line.
 void listTorchOps(llvm::raw_ostream &out);

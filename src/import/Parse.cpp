@@ -4,6 +4,7 @@
 #include "import/UpgradeText.h"
 #include "import/linalg/Screen.h"
 #include "import/tosa/Upgrade.h"
+#include "support/Diagnostics.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -45,7 +46,6 @@ static LogicalResult parseText(llvm::MemoryBufferRef original, Block &block,
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, original.getBufferIdentifier()),
                              SMLoc());
   AsmParserState state;
-  // A few of upstream's parsers fail without a word.
   bool isExplained = false;
   ScopedDiagnosticHandler listener(config.getContext(), [&](Diagnostic &diagnostic) {
     isExplained |= diagnostic.getSeverity() == DiagnosticSeverity::Error;
@@ -55,7 +55,7 @@ static LogicalResult parseText(llvm::MemoryBufferRef original, Block &block,
     return isExplained ? failure()
                        : emitError(FileLineColLoc::get(config.getContext(),
                                                        original.getBufferIdentifier(), 0, 0),
-                                   "an op is malformed, and MLIR's parser does not say which");
+                                   kUnexplainedParseError);
   restoreFileLocations(state, sources,
                        StringAttr::get(config.getContext(), original.getBufferIdentifier()));
   return success();

@@ -24,6 +24,10 @@ public:
   bool isInternal;
 };
 
+/// For the few of upstream's parsers that fail without a word.
+constexpr llvm::StringLiteral kUnexplainedParseError =
+    "an op is malformed, and MLIR's parser does not say which";
+
 /// "1 argument", "2 arguments".
 std::string counted(size_t count, StringRef noun);
 

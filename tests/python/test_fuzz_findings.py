@@ -69,6 +69,7 @@ REFUSED = {
         "2:6: error: 'tosa.arithmetic_right_shift' op",
     ),
 }
+ONLY_BY_THE_IMPORTER = {"a rounding shift of booleans"}
 
 
 def scatter_from(start: int) -> str:
@@ -110,6 +111,12 @@ ACCEPTED = {
 def test_refused(name):
     text, message = REFUSED[name]
     assert message in kina("check", "-", input=text, status=1).stderr
+
+
+@pytest.mark.parametrize("name", [name for name in REFUSED if name not in ONLY_BY_THE_IMPORTER])
+def test_refused_by_opt(name):
+    text, message = REFUSED[name]
+    assert message in kina("opt", "-", input=text, status=1).stderr
 
 
 @pytest.mark.parametrize("name", ACCEPTED)

@@ -36,6 +36,13 @@ static LogicalResult screen(Operation *op) {
       .Default(success());
 }
 
+ArrayRef<StringLiteral> screenedUpstreamOps() {
+  static constexpr StringLiteral kNames[] = {
+      tensor::ConcatOp::getOperationName(), tensor::PadOp::getOperationName(),
+      linalg::PackOp::getOperationName(), linalg::UnPackOp::getOperationName()};
+  return kNames;
+}
+
 LogicalResult screenUpstreamOps(Operation *root) {
   return failure(root->walk([](Operation *op) { return WalkResult(screen(op)); }).wasInterrupted());
 }
