@@ -95,7 +95,7 @@ public:
   Reg cbrt(Reg x) {
     Reg guess = exp(log(abs(x)) * (1. / 3));
     Reg root = guess - (guess - abs(x) / (guess * guess)) * (1. / 3);
-    return select(isFinite(x) & ~equal(x, 0), copySign(root, x), x);
+    return copySign(select(isFinite(x) & ~equal(x, 0), root, abs(x)), x);
   }
 
   Reg exp(Reg x) { return scaledExp(x, number(0), 0); }
@@ -138,7 +138,7 @@ public:
 
     Reg isWhole = equal(floor(y), y), isOdd = isWhole & ~equal(floor(y * 0.5) * 2, y);
     Reg isUndefined = isNan(x) | isNan(y) | ((x < 0) & isFinite(x) & ~isWhole);
-    Reg result = select(isUndefined, NAN, select(isOdd, copySign(size, x), size));
+    Reg result = select(isUndefined, NAN, copySign(size, select(isOdd, x, 1)));
     return select(equal(y, 0) | equal(x, 1), 1, result);
   }
 
@@ -218,7 +218,7 @@ public:
                 });
     Reg size = scale(code.make("ConvertUToF", type, rest.get()),
                      code.make("ConvertSToF", type, exponent - (bias + fraction)));
-    return select(isPlain, copySign(size, x), select(abs(x) < abs(y), x, NAN));
+    return copySign(select(isPlain, size, select(abs(x) < abs(y), abs(x), NAN)), x);
   }
 
 private:

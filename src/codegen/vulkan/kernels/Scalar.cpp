@@ -231,7 +231,7 @@ Regs emitFloatOp(Code &code, Operation *op, Regs x) {
   exponent = apply("ShiftRightArithmetic", {exponent << spare, spare});
   Reg size = emitFloatFunction(
       "powf", {apply("GL.FAbs", x[0]), code.make("ConvertSToF", x[0].type(), exponent)});
-  return {select(equal(exponent & 1, 0), size, copySign(size, x[0]))};
+  return {copySign(size, select(equal(exponent & 1, 0), 1, x[0]))};
 }
 
 /// The ops that only move bits, and logic on booleans.
