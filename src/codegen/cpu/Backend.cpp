@@ -1,11 +1,12 @@
 #include "codegen/cpu/Backend.h"
 
+#include "codegen/cpu/Avx512Faults.h"
+
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/CodeGen/MachineModuleInfo.h"
 #include "llvm/CodeGen/Passes.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/thread.h"
@@ -75,9 +76,9 @@ static void splitLongBlocks(llvm::Function &function) {
 /// LLVM's usual code generation, less its instruction scheduler. That moves a tile's loads early
 /// and so spills its accumulators, and the processor reorders well enough by itself.
 static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
-                            llvm::raw_pwrite_stream &out, llvm::CodeGenFileType type) {
-  llvm::for_each(module, splitLongBlocks);
-  llvm::legacy::PassManager passes;
+                            llvm::raw_pwrite_stream &out, llvm::CodeGenFileType type,
+                            FoldedTernaryLogic &ternaryLogic) {
+  PassesWithoutEvexCompression passes;
   llvm::TargetPassConfig *config = machine.createPassConfig(passes);
   auto *info = new llvm::MachineModuleInfoWrapperPass(&machine);
   config->setDisableVerify(true);
@@ -88,6 +89,8 @@ static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
   passes.add(config);
   passes.add(info);
   config->addISelPasses();
+  machine.setO0WantsFastISel(false);
+  passes.add(ternaryLogic.createFinder());
   config->addMachinePasses();
   config->setInitialized();
   machine.addAsmPrinter(passes, out, nullptr, type, info->getMMI().getContext());
@@ -102,11 +105,16 @@ static std::string compile(llvm::Module &module, const CpuTarget &target, CodeFo
   llvm::raw_svector_ostream out(output);
   if (format == CodeFormat::LlvmIr) {
     out << module;
-  } else {
-    emitMachineCode(module, *machine, out,
-                    format == CodeFormat::Object ? llvm::CodeGenFileType::ObjectFile
-                                                 : llvm::CodeGenFileType::AssemblyFile);
+    return out.str().str();
   }
+  llvm::for_each(module, splitLongBlocks);
+  auto type = format == CodeFormat::Object ? llvm::CodeGenFileType::ObjectFile
+                                           : llvm::CodeGenFileType::AssemblyFile;
+  FoldedTernaryLogic ternaryLogic;
+  do {
+    output.clear();
+    emitMachineCode(module, *machine, out, type, ternaryLogic);
+  } while (ternaryLogic.markSuspects());
   return out.str().str();
 }
 
