@@ -7,9 +7,9 @@
 
 namespace kina {
 
-/// Unit attribute on a contraction whose i32 operands each hold two i16 that are neighbours in the
-/// reduction, so that one step adds two products.
-constexpr llvm::StringLiteral kPairedAttr = "kina.paired";
+/// On a contraction whose i32 operands each hold several narrow fields that are neighbours in the
+/// reduction, so that one step adds their dot product. It is the fields' type in each operand.
+constexpr llvm::StringLiteral kFieldsAttr = "kina.fields";
 
 /// `accumulator + cast(input 0) * cast(input 1)`, reduced over at least one loop.
 struct Contraction {
@@ -21,7 +21,8 @@ struct Contraction {
   /// The result's other loops.
   SmallVector<int64_t> batchLoops;
   SmallVector<int64_t> reductionLoops;
-  bool isPaired = false;
+  /// From `kFieldsAttr`, or null.
+  std::array<IntegerType, 2> fields;
 };
 
 std::optional<Contraction> matchContraction(linalg::GenericOp generic);

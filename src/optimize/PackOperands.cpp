@@ -123,42 +123,6 @@ Operand OperandPacker::packRows(int side, int64_t height) {
   return {packed, AffineMap::get(loopSizes.size(), 0, indices, b.getContext()), true};
 }
 
-Value OperandPacker::pairUp(int side, Value input, Sizes sizes, AffineMap read, int64_t dim) {
-  sizes[dim] = b.getIndexAttr((*getConstantIntValue(sizes[dim]) + 1) / 2);
-  AffineExpr pair = b.getAffineDimExpr(dim);
-  AffineMap reads[] = {read.replace(pair, pair * 2, sizes.size(), 0),
-                       read.replace(pair, pair * 2 + 1, sizes.size(), 0)};
-  return b.map(sizes, {input, input}, reads, [&](ValueRange x) {
-    Value low = b.make<arith::AndIOp>(widen(side, x[0]), b.integer(element, 0xffff));
-    Value high = b.make<arith::ShLIOp>(widen(side, x[1]), b.integer(element, 16));
-    return SmallVector<Value>{b.make<arith::OrIOp>(low, high)};
-  })[0];
-}
-
-Operand OperandPacker::packPairs(int side, int64_t panelLoop, int64_t width) {
-  int64_t depthLoop = contraction.reductionLoops.back(), depth = extentOf(depthLoop);
-  int64_t depthDim = *maps[side].getResultPosition(b.getAffineDimExpr(depthLoop));
-  Value input = generic.getInputs()[side];
-  if (depth % 2 != 0) {
-    Sizes padded = b.sizes(input);
-    padded[depthDim] = b.addSizes(padded[depthDim], b.getIndexAttr(1));
-    Value zero = b.integer(getElementTypeOrSelf(input), 0);
-    Value zeros = b.map(padded, {}, {}, [&](ValueRange) { return SmallVector<Value>{zero}; })[0];
-    input = b.insertSlice(input, zeros, Sizes(padded.size(), b.getIndexAttr(0)));
-  }
-  if (!maps[side].isProjectedPermutation()) {
-    // Windows overlap, so they are still read in place.
-    Sizes sizes = sizesOf(generic.getInputs()[side]);
-    sizes[depthDim] = b.getIndexAttr(depth);
-    Value packed = pairUp(side, input, sizes, b.getMultiDimIdentityMap(rankOf(input)), depthDim);
-    setPanels(packed, rankOf(packed) - 1, 1);
-    return {packed, maps[side], /*isWidened=*/true};
-  }
-  Layout layout = tileLayout(side, panelLoop);
-  return encode(pairUp(side, input, layout.sizes, layout.read, std::ssize(layout.loops) - 1),
-                layout, panelLoop, width, /*isWidened=*/true);
-}
-
 void OperandPacker::replace(int firstSide, const Operand &first, const Operand &second) {
   auto step = [&](ValueRange x) -> SmallVector<Value> {
     Value left = first.isWidened ? x[0] : widen(firstSide, x[0]);
@@ -169,52 +133,6 @@ void OperandPacker::replace(int firstSide, const Operand &first, const Operand &
   };
   replaceOp(generic, b.accumulate({first.value, second.value}, generic.getOutputs(),
                                   {first.map, second.map, maps[2]}, step));
-}
-
-void OperandPacker::replaceWithPairs(const Operand &first, const Operand &second) {
-  auto step = [&](ValueRange x) -> SmallVector<Value> {
-    Value half = b.integer(element, 16);
-    auto high = [&](Value pair) { return b.make<arith::ShRSIOp>(pair, half); };
-    auto low = [&](Value pair) { return high(b.make<arith::ShLIOp>(pair, half)); };
-    Value halves[] = {low(x[0]), low(x[1]), high(x[0]), high(x[1])};
-    Value lows = b.multiply(halves[0], halves[1]);
-    return {b.add(x[2], b.add(lows, b.multiply(halves[2], halves[3])))};
-  };
-  Value result = b.accumulate({first.value, second.value}, generic.getOutputs(),
-                              {first.map, second.map, maps[2]}, step)[0];
-  result.getDefiningOp()->setAttr(kPairedAttr, b.getUnitAttr());
-  replaceOp(generic, result);
-}
-
-bool fitsInI16(Value scalar) {
-  // Scalars, and tensors of which every element must fit.
-  llvm::SetVector<Value> pending;
-  pending.insert(scalar);
-  for (size_t next = 0; next < pending.size(); ++next) {
-    Value value = pending[next];
-    Operation *op = value.getDefiningOp();
-    auto generic = dyn_cast<linalg::GenericOp>(op ? op : value.getParentBlock()->getParentOp());
-    if (generic && !op) {
-      OpOperand *operand = generic.getMatchingOpOperand(cast<BlockArgument>(value));
-      if (generic.isDpsInit(operand))
-        return false;
-      pending.insert(operand->get());
-    } else if (generic && !isReduction(generic)) {
-      pending.insert(
-          generic.getBody()->getTerminator()->getOperand(cast<OpResult>(value).getResultNumber()));
-    } else if (isa_and_nonnull<tensor::InsertSliceOp>(op)) {
-      pending.insert_range(op->getOperands().take_front(2));
-    } else if (isa_and_nonnull<ReshapeOp, tensor::ExtractSliceOp>(op)) {
-      pending.insert(op->getOperand(0));
-    } else if (isa_and_nonnull<arith::ExtSIOp, arith::ExtUIOp>(op)) {
-      if (op->getOperand(0).getType().getIntOrFloatBitWidth() > (isa<arith::ExtSIOp>(op) ? 16 : 15))
-        return false;
-    } else if (!isa_and_nonnull<tensor::EmptyOp>(op) &&
-               !llvm::isInt<16>(getConstantIntValue(value).value_or(INT64_MAX))) {
-      return false;
-    }
-  }
-  return true;
 }
 
 } // namespace kina

@@ -15,6 +15,15 @@ struct Operand {
   bool isWidened;
 };
 
+/// How one input's integers are narrowed, to share an i32.
+struct Fields {
+  int side;
+  /// Signed or unsigned.
+  IntegerType type;
+  /// Added to each integer, to bring it into the type's range.
+  int64_t offset = 0;
+};
+
 /// A `side` is the number of one of the contraction's inputs. The copies are built in front of it.
 class OperandPacker {
 public:
@@ -35,13 +44,14 @@ public:
   Operand packRows(int side, int64_t height);
   /// A plain copy with `loop` innermost.
   Operand packWithInnermost(int side, int64_t loop);
-  /// Like `pack`, with neighbours along the innermost reduction loop in the halves of one i32.
-  Operand packPairs(int side, int64_t panelLoop, int64_t width);
 
   /// Replaces the contraction by one whose first input stands for `firstSide`.
   void replace(int firstSide, const Operand &first, const Operand &second);
-  /// The same for two operands from `packPairs`.
-  void replaceWithPairs(const Operand &first, const Operand &second);
+  /// Packs both inputs with neighbours along the innermost reduction loop in one i32, and replaces
+  /// the contraction by one of those. Only the rows may have an offset, and then the columns must
+  /// depend on every reduction loop.
+  void replaceWithDots(const Fields &rows, const Fields &columns, int64_t columnLoop,
+                       int64_t width);
 
 private:
   /// Some of the loops as the dimensions of a copy, and the map from those to the input.
@@ -56,8 +66,12 @@ private:
   Operand copy(int side, const Layout &layout, int64_t panelLoop, int64_t width, bool widens);
   Operand encode(Value packed, const Layout &layout, int64_t panelLoop, int64_t width,
                  bool isWidened);
-  Value pairUp(int side, Value input, Sizes sizes, AffineMap read, int64_t dim);
   Value widen(int side, Value value);
+
+  // In PackFields.cpp.
+  Operand packFields(const Fields &fields, int64_t panelLoop, int64_t width);
+  Value joinFields(const Fields &fields, Value input, Sizes sizes, AffineMap read, int64_t dim);
+  Operand sumsOf(int side);
 
   const Contraction &contraction;
   linalg::GenericOp generic;
@@ -67,8 +81,8 @@ private:
   Type element;
 };
 
-/// Whether an integer in a generic's body is known to fit in an i16, because it was widened there
+/// Whether an integer in a generic's body is known to fit in `field`, because it was widened there
 /// or before any views and padding.
-bool fitsInI16(Value scalar);
+bool fitsIn(Value scalar, IntegerType field);
 
 } // namespace kina

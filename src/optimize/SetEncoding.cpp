@@ -68,10 +68,8 @@ public:
 
     RegisterTile tile = target.registerTile(rows, extentOf(columnLoop), elementBytes(element));
     bool staysNarrow = rows >= 0 && rows <= kMostRowsKeptNarrow;
-    if (!staysNarrow && canPair()) {
-      Operand pairs = packer.packPairs(rowSide, contraction.reductionLoops.back(), /*width=*/1);
-      return packer.replaceWithPairs(pairs, packer.packPairs(columnSide, columnLoop, tile.columns));
-    }
+    if (auto fields = staysNarrow ? std::nullopt : chooseFields())
+      return packer.replaceWithDots(fields->first, fields->second, columnLoop, tile.columns);
     Operand columns = packer.pack(columnSide, columnLoop, tile.columns, /*widens=*/!staysNarrow);
     packer.replace(rowSide, prepareRows(rowSide, tile), columns);
   }
@@ -181,19 +179,49 @@ private:
             !(contiguous && llvm::is_contained(contraction.reductionLoops, *contiguous)));
   }
 
-  /// Whether both factors fit in i16, and the target multiplies those two at a time.
-  bool canPair() {
-    AffineExpr depth = getAffineDimExpr(contraction.reductionLoops.back(), element.getContext());
-    auto fits = [&](int side) {
-      ArrayRef<AffineExpr> read = packer.mapOf(side).getResults();
-      auto walks = [&](AffineExpr index) {
-        return index.isFunctionOfDim(contraction.reductionLoops.back());
-      };
-      return llvm::is_contained(read, depth) && llvm::count_if(read, walks) == 1 &&
-             fitsInI16(contraction.factors[side]);
-    };
-    return target.hasPairwiseMultiplyAdd && element.isInteger(32) && fits(0) && fits(1) &&
-           extentOf(contraction.reductionLoops.back()) > 1;
+  /// Whether the innermost reduction loop walks one dimension of this input, a step at a time.
+  bool hasPlainDepth(int side) const {
+    int64_t loop = contraction.reductionLoops.back();
+    ArrayRef<AffineExpr> read = packer.mapOf(side).getResults();
+    auto walks = [&](AffineExpr index) { return index.isFunctionOfDim(loop); };
+    return llvm::is_contained(read, getAffineDimExpr(loop, element.getContext())) &&
+           llvm::count_if(read, walks) == 1;
+  }
+
+  /// The signed or unsigned type of this width that holds every factor of one side, or null.
+  IntegerType fieldOf(int side, unsigned bits) const {
+    for (auto sign : {IntegerType::Signed, IntegerType::Unsigned})
+      if (auto type = IntegerType::get(element.getContext(), bits, sign);
+          fitsIn(contraction.factors[side], type))
+        return type;
+    return nullptr;
+  }
+
+  /// The narrowest fields, for the rows and the columns, whose dot product the target can take.
+  std::optional<std::pair<Fields, Fields>> chooseFields() const {
+    int64_t depth = extentOf(contraction.reductionLoops.back());
+    if (!element.isInteger(32) || depth < 2 || !hasPlainDepth(0) || !hasPlainDepth(1))
+      return std::nullopt;
+    int rowSide = 1 - columnSide;
+    Fields rows{rowSide, fieldOf(rowSide, 8)}, columns{columnSide, fieldOf(columnSide, 8)};
+    auto isSummed = [&](int64_t loop) { return packer.mapOf(columnSide).isFunctionOfDim(loop); };
+    if (target.hasByteDotProduct && depth > 2 && rows.type && columns.type &&
+        llvm::all_of(contraction.reductionLoops, isSummed)) {
+      // The instruction takes one operand of each kind.
+      if (rows.type == columns.type) {
+        bool wasSigned = rows.type.isSigned();
+        rows.type = IntegerType::get(element.getContext(), 8,
+                                     wasSigned ? IntegerType::Unsigned : IntegerType::Signed);
+        rows.offset = wasSigned ? 128 : -128;
+      }
+      return std::pair(rows, columns);
+    }
+    rows.type = fieldOf(rowSide, 16);
+    columns.type = fieldOf(columnSide, 16);
+    if (target.hasPairwiseMultiplyAdd && rows.type && rows.type.isSigned() &&
+        columns.type == rows.type)
+      return std::pair(rows, columns);
+    return std::nullopt;
   }
 
   const Contraction &contraction;

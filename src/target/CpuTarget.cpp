@@ -80,6 +80,8 @@ llvm::Expected<CpuTarget> CpuTarget::create(llvm::StringRef cpu, llvm::StringRef
   target.hasFma = subtarget->checkFeatures("+fma");
   target.hasHalfConversion = subtarget->checkFeatures("+f16c");
   target.hasPairwiseMultiplyAdd = true;
+  target.hasByteDotProduct =
+      subtarget->checkFeatures(target.vectorBytes == 64 ? "+avx512vnni" : "+avxvnni");
   return target;
 }
 

@@ -29,6 +29,8 @@ struct CpuTarget {
   bool hasHalfConversion = false;
   /// Multiplies pairs of i16 and adds each pair into an i32 (x86's pmaddwd).
   bool hasPairwiseMultiplyAdd = false;
+  /// Multiplies four unsigned bytes by four signed ones, and adds them to an i32 (x86's vpdpbusd).
+  bool hasByteDotProduct = false;
   /// Each core's own second-level cache.
   int64_t l2Bytes = int64_t(512) << 10;
 

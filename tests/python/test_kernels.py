@@ -60,6 +60,65 @@ def test_narrow_integer_products_are_exact(dtype, flags):
     assert_close(got, (a.astype(np.int64) @ b.astype(np.int64)).astype(np.int32))
 
 
+def widened_product(equation, a, b, flags):
+    def product(a, b):
+        return jnp.einsum(equation, a.astype(jnp.int32), b.astype(jnp.int32))
+
+    want = np.einsum(equation, a.astype(np.int64), b.astype(np.int64)).astype(np.int32)
+    assert_close(run_jax(product, a, b, flags=flags)[0], want)
+
+
+def any_bytes(dtype, *shape):
+    return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("left", [np.int8, np.uint8])
+@pytest.mark.parametrize("right", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    ("equation", "a", "b"),
+    [
+        ("mk,kn->mn", (13, 3), (3, 70)),
+        ("km,nk->nm", (2054, 75), (37, 2054)),
+        ("bmjk,bjkn->bmn", (3, 20, 5, 9), (3, 5, 9, 33)),
+    ],
+)
+def test_products_of_bytes(left, right, equation, a, b, flags):
+    widened_product(equation, any_bytes(left, *a), any_bytes(right, *b), flags)
+
+
+def test_a_sum_of_byte_products_wraps(flags):
+    a, b = np.full((9, 140_000), 127, np.int8), np.full((140_000, 16), -128, np.int8)
+    widened_product("mk,kn->mn", a, b, [*flags, "--constant=1"])
+
+
+@pytest.mark.parametrize("depth", [2, 4])
+def test_rows_that_pack_into_one_word(depth, flags):
+    widened_product(
+        "mk,kn->mn", any_bytes(np.int8, 129, depth), any_bytes(np.int8, depth, 70), flags
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_padded_convolution_of_bytes(dtype, flags):
+    def layer(x, w):
+        layout = ("NHWC", "HWIO", "NHWC")
+        x, w = x.astype(jnp.int32), w.astype(jnp.int32)
+        return lax.conv_general_dilated(x, w, (2, 1), "SAME", dimension_numbers=layout)
+
+    x, w = any_bytes(dtype, 2, 9, 11, 7), any_bytes(np.int8, 3, 3, 7, 20)
+    assert_matches_jax(layer, x, w, flags=flags)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.int16])
+@pytest.mark.parametrize("length", [2, 3, 67])
+def test_short_strides(dtype, length, flags):
+    def slices(x):
+        return [x[:, -1 - (length - 1) * step :: step] for step in (2, 3, 4)]
+
+    x = any_bytes(np.int8, 5, 4 * length) % 5
+    assert_matches_jax(slices, x.astype(dtype), flags=flags)
+
+
 def attention(q, k, v):
     scores = jnp.einsum("hqd,hkd->hqk", q, k) / 4
     is_earlier = jnp.arange(k.shape[1]) <= jnp.arange(q.shape[1])[:, None]

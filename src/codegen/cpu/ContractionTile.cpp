@@ -145,8 +145,19 @@ private:
   Reg accumulate(Reg sum, Reg left, Reg right) {
     if (isa<FloatType>(nest.element))
       return b.multiplyAdd(left, right, sum);
-    return b.CreateAdd(sum, nest.contraction.isPaired ? multiplyPairs(left, right)
-                                                      : b.CreateMul(left, right));
+    IntegerType field = nest.contraction.fields[0];
+    if (field && field.getWidth() == 8)
+      return field.isUnsigned() ? addByteDots(sum, left, right) : addByteDots(sum, right, left);
+    return b.CreateAdd(sum, field ? multiplyPairs(left, right) : b.CreateMul(left, right));
+  }
+
+  Reg addByteDots(Reg sum, Reg unsignedBytes, Reg signedBytes) {
+    llvm::Intrinsic::ID instruction = lanes == 16 ? llvm::Intrinsic::x86_avx512_vpdpbusd_512
+                                                  : llvm::Intrinsic::x86_avx512_vpdpbusd_256;
+    llvm::Type *bytes = llvm::FixedVectorType::get(b.getInt8Ty(), 4 * lanes);
+    Reg operands[] = {sum, b.CreateBitCast(unsignedBytes, bytes),
+                      b.CreateBitCast(signedBytes, bytes)};
+    return b.CreateIntrinsic(instruction, {}, operands);
   }
 
   Reg multiplyPairs(Reg left, Reg right) {

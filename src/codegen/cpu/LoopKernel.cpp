@@ -135,7 +135,7 @@ public:
       return emitDistantRows(stage);
     constexpr int64_t kShortRow = 8, kManyRows = 32;
     if (stage.kind == Stage::Kind::Map && stage.domain.size() > 1 &&
-        isa<Attribute>(stage.domain.back()) &&
+        isa<Attribute>(stage.domain.back()) && estimateProduct(stage.domain.back()) > 1 &&
         estimateProduct(stage.domain.back()) < std::min(kShortRow, b.target.lanes(4)) &&
         estimateProduct(stage.domain[stage.vectorDim - 1]) >= kManyRows)
       return emitShortRows(stage, estimateProduct(stage.domain.back()));

@@ -64,16 +64,19 @@ Reg loadElements(CodeBuilder &b, Reg base, const Index &offset, Type element, in
     value = load(0, width);
   } else if (stride == -1) {
     value = b.CreateVectorReverse(load(width - 1, width));
-  } else if (stride == 2) {
-    // The second load starts one element early, so that it ends at the last element wanted.
+  } else if (stride == 2 || ((stride == 3 || stride == 4) && bytes <= 2)) {
+    // The last load starts early, so that it ends at the last element wanted.
+    int64_t span = (width - 1) * *stride + 1, inPlace = llvm::alignDown(span - 1, width);
+    SmallVector<Reg> pieces;
+    for (int64_t first = 0; first < span; first += width) {
+      Index start = offset.lane(b, 0).plus(b, std::min(first, span - width));
+      pieces.push_back(b.CreateAlignedLoad(memoryType(b, element, width),
+                                           start.addressIn(b, base, bytes), llvm::Align(bytes)));
+    }
     SmallVector<int> mask;
-    for (int64_t lane = 0; lane < width; ++lane)
-      mask.push_back(2 * lane + (2 * lane >= width));
-    Reg low = load(0, width);
-    Reg high = b.CreateAlignedLoad(low->getType(),
-                                   offset.lane(b, 0).plus(b, width - 1).addressIn(b, base, bytes),
-                                   llvm::Align(bytes));
-    value = b.CreateShuffleVector(low, high, mask);
+    for (int64_t at = 0; at < span; at += *stride)
+      mask.push_back(at < inPlace ? at : at + inPlace + width - span);
+    value = b.CreateShuffleVector(llvm::concatenateVectors(b, pieces), mask);
   } else {
     value = llvm::PoisonValue::get(memoryType(b, element, width));
     for (int64_t lane = 0; lane < width; ++lane)
