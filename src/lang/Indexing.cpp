@@ -101,8 +101,9 @@ FailureOr<Window> windowOf(Elaborator &e, const Node &slice, Frame &frame, const
   std::optional<Size> length = stop.minus(start), room = size.minus(stop);
   if (!length || !room)
     return e.error(slice.span, "this slice's bounds are too large");
+  bool startsPastEnd = start.isStatic() && size.isStatic() && *start > *size;
   for (const Size &margin : {start, *length, *room}) {
-    if (margin.isStatic() && *margin < 0)
+    if (startsPastEnd || (margin.isStatic() && *margin < 0))
       return e.error(slice.span, "this slice does not fit the size " + size.spelling());
     if (!margin.isNeverNegative())
       assertSizes(e, CmpIPredicate::sge, margin.emit(e.b), e.b.getIndexAttr(0),

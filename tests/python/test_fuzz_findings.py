@@ -13,6 +13,15 @@ M, LEAST = "tensor<2x2xf32>", -(2**63)
 PADDING = "{ ^bb0(%i: index): tensor.yield %s : f32 }"
 TILES = f"inner_dims_pos = [0] inner_tiles = [{LEAST}]"
 
+BUFFER = "memref<4xf32>"
+
+
+def calling(body: str) -> str:
+    """Calls with memrefs are inlined before the import."""
+    caller = main(f"%x: {BUFFER}", f"call @f(%x) : ({BUFFER}) -> {BUFFER}", BUFFER)
+    return f"{caller}\nfunc.func private @f(%x: {BUFFER}) -> {BUFFER} {{\n{body}\n}}"
+
+
 REFUSED = {
     "a result's number": (
         main(f"%x: {V}", f"stablehlo.abs %x#2147483647 : {V}", V),
@@ -52,10 +61,23 @@ REFUSED = {
         )
         for op, result in {
             f"tensor.pad %x low[0] high[{LEAST}] {PADDING} : {V} to {V}": V,
+            f"tensor.expand_shape %x [[0, 1]] output_shape [2, {LEAST}] : {V} into {M}": M,
             f"linalg.pack %x {TILES} into %m : {V} -> {M}": M,
             f"linalg.unpack %m {TILES} into %x : {M} -> {V}": V,
         }.items()
     },
+    "an empty group": (
+        main(f"%x: {V}", f"tensor.expand_shape %x [[]] output_shape [2, 2] : {V} into {M}", M),
+        "2:6: error: 'tensor.expand_shape' op has an empty group of dimensions",
+    ),
+    "a function with no return": (
+        calling(f'%0 = "mhlo.add"(%x, %x) : ({BUFFER}, {BUFFER}) -> {BUFFER}'),
+        "6:6: error: 'mhlo.add' op cannot end the body of a func.func",
+    ),
+    "a return of too much": (
+        calling(f'"stablehlo.return"(%x, %x) : ({BUFFER}, {BUFFER}) -> ()'),
+        "6:1: error: 'stablehlo.return' op does not give the results of @f",
+    ),
     "a silent parser": (
         main(f"%x: {V}", f"tosa.max_pool2d %x {{%x}} : ({V}) -> {V}", V),
         "error: an op is malformed",
@@ -69,7 +91,11 @@ REFUSED = {
         "2:6: error: 'tosa.arithmetic_right_shift' op",
     ),
 }
-ONLY_BY_THE_IMPORTER = {"a rounding shift of booleans"}
+ONLY_BY_THE_IMPORTER = {
+    "a rounding shift of booleans",
+    "a function with no return",
+    "a return of too much",
+}
 
 
 def scatter_from(start: int) -> str:

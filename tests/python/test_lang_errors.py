@@ -110,6 +110,7 @@ BUILTINS = [
     (V + "v[0, «0»]", "too many indices"),
     (V + "v[«0.5»]", "an index must be an integer"),
     (V + "fold(2, v[:1], fn(i, x) { v[«i»:i + 1] })", "a slice's bounds must be sizes"),
+    ("fn<n>(x: tensor<I32, [n]>) { iota<4>()[«5:n»] }", "this slice does not fit the size 4"),
     (V + "update(v, «5», 1.0)", "index 5 is out of range"),
     (A + V + "update(v, 0, «a»)", "does not broadcast to []"),
     (A + "sum(a, «2»)", "axis 2 is out of range for rank 2"),

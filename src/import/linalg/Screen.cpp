@@ -20,6 +20,13 @@ static LogicalResult screen(Operation *op) {
         return dim && dim.getValue().isNegative() ? op->emitOpError("has a negative dim")
                                                   : success();
       })
+      .Case([&](tensor::ExpandShapeOp expand) -> LogicalResult {
+        ArrayAttr groups = expand.getReassociationAttr();
+        if (groups && llvm::is_contained(groups, ArrayAttr::get(op->getContext(), {})))
+          return op->emitOpError("has an empty group of dimensions");
+        return checkMixedList(op, expand.getStaticOutputShapeAttr(),
+                              int64_t(op->getNumOperands()) - 1);
+      })
       .Case([&](tensor::PadOp pad) {
         auto [source, low, high] = pad.getProperties().operandSegmentSizes;
         return success(succeeded(checkMixedList(op, pad.getStaticLowAttr(), low)) &&
@@ -38,8 +45,9 @@ static LogicalResult screen(Operation *op) {
 
 ArrayRef<StringLiteral> screenedUpstreamOps() {
   static constexpr StringLiteral kNames[] = {
-      tensor::ConcatOp::getOperationName(), tensor::PadOp::getOperationName(),
-      linalg::PackOp::getOperationName(), linalg::UnPackOp::getOperationName()};
+      tensor::ConcatOp::getOperationName(), tensor::ExpandShapeOp::getOperationName(),
+      tensor::PadOp::getOperationName(), linalg::PackOp::getOperationName(),
+      linalg::UnPackOp::getOperationName()};
   return kNames;
 }
 
