@@ -8,9 +8,22 @@ static bool startsAtAnEnd(Value whole, ArrayRef<OpFoldResult> offsets) {
   });
 }
 
+/// Ends the run if the static parts of a slice already leave `whole`, and says whether they do.
+static bool failIfOutside(Builder &b, Value whole, ArrayRef<OpFoldResult> offsets,
+                          ArrayRef<OpFoldResult> sizes, ArrayRef<OpFoldResult> strides) {
+  auto known = [](ArrayRef<OpFoldResult> list) { return decomposeMixedValues(list).first; };
+  if (verifyInBoundsSlice(tensorTypeOf(whole).getShape(), known(offsets), known(sizes),
+                          known(strides))
+          .isValid)
+    return false;
+  AssertOp::create(b, b.integer(b.getI1Type(), 0), "a slice lies outside its tensor", ValueRange());
+  return true;
+}
+
 Value stridedSlice(Builder &b, Value input, ArrayRef<OpFoldResult> offsets,
                    ArrayRef<OpFoldResult> sizes, ArrayRef<OpFoldResult> strides) {
-  if (llvm::any_of(sizes, isZeroInteger) || startsAtAnEnd(input, offsets))
+  if (llvm::any_of(sizes, isZeroInteger) || startsAtAnEnd(input, offsets) ||
+      failIfOutside(b, input, offsets, sizes, strides))
     return b.empty(sizes, getElementTypeOrSelf(input));
   return tensor::ExtractSliceOp::create(b, input, offsets, sizes, strides);
 }
@@ -19,7 +32,10 @@ Value insertStridedSlice(Builder &b, Value update, Value target, ArrayRef<OpFold
                          ArrayRef<OpFoldResult> strides) {
   if (llvm::is_contained(tensorTypeOf(update).getShape(), 0) || startsAtAnEnd(target, offsets))
     return target;
-  return tensor::InsertSliceOp::create(b, update, target, offsets, b.sizes(update), strides);
+  Sizes sizes = b.sizes(update);
+  if (failIfOutside(b, target, offsets, sizes, strides))
+    return target;
+  return tensor::InsertSliceOp::create(b, update, target, offsets, sizes, strides);
 }
 
 } // namespace kina

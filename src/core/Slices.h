@@ -1,5 +1,6 @@
 // Slices with strides. MLIR refuses one that starts at the end of its axis, even if it takes
-// nothing, so these build no op for a slice that is known to be empty.
+// nothing, so these build no op for a slice that is known to be empty. Nor do they for one that is
+// known to lie outside, as when a declared size contradicts a dynamic bound: the run fails there.
 #pragma once
 
 #include "core/Builder.h"

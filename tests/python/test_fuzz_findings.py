@@ -145,6 +145,20 @@ def test_refused_by_opt(name):
     assert message in kina("opt", "-", input=text, status=1).stderr
 
 
+@pytest.mark.parametrize(("start", "size"), [(1, "4"), (5, "?")])
+def test_a_slice_that_no_limit_can_fit_fails_when_run(start, size, target):
+    index, result = "tensor<1xi64>", f"tensor<{size}xf32>"
+    text = f"""func.func @main(%x: {V}, %limit: {index}) -> {result} {{
+      %start = stablehlo.constant dense<{start}> : {index}
+      %one = stablehlo.constant dense<1> : {index}
+      %0 = stablehlo.real_dynamic_slice %x, %start, %limit, %one
+        : ({V}, {index}, {index}, {index}) -> {result}
+      return %0 : {result}
+    }}"""
+    flags = [f"--target={target}", "--verify-each", "--input=4xf32=1", "--input=1xi64=5"]
+    assert "a limit must not pass" in kina("run", "-", *flags, input=text, status=1).stderr
+
+
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_accepted(name, target):
     text, inputs, printed = ACCEPTED[name]
