@@ -52,9 +52,12 @@ class Kina:
         )
 
     def fill(self, tokens: np.ndarray) -> None:
-        for name, old in self.function.state.items():
+        state = self.function.state
+        for name in ("cache.keys", "cache.values"):
+            old = state[name]
             row = np.random.default_rng(0).standard_normal(old.shape[-2:]).astype(old.dtype)
-            self.function.state[name] = np.broadcast_to(row, old.shape)
+            state[name] = np.broadcast_to(row, old.shape)
+        state["cache.length"] = np.int32(len(tokens))
 
     def read(self, tokens: np.ndarray, start: int) -> np.ndarray:
         return self.function(tokens, np.int32(start), np.float32(0), np.int64(0))[1]

@@ -27,6 +27,8 @@ def read_weights(folder: Path, config: Config) -> Iterator[tuple[str, NDArray[np
     for path in sorted(folder.glob("*.safetensors")):
         with safe_open(path, "numpy") as file:
             for name in file.keys():  # noqa: SIM118
+                if name.endswith(".inv_freq"):  # Old files keep what follows from RoPE's base.
+                    continue
                 weight = file.get_tensor(name).astype(np.float32)
                 # Hugging Face turns the two halves of a head together, and GGUF its neighbours.
                 if count := heads.get(name.split(".")[-2]):
@@ -77,7 +79,8 @@ def convert(model: str, output: str, kind: str = "Q8_0") -> None:
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     is_scaled = rope.get("rope_type", rope.get("type", "default")) != "default"
     has_biases = config.get("attention_bias") or config.get("mlp_bias")
-    if config["model_type"] != "llama" or is_scaled or has_biases or config["rms_norm_eps"] != 1e-5:
+    usual = {"model_type": "llama", "hidden_act": "silu", "rms_norm_eps": 1e-5}
+    if is_scaled or has_biases or any(config.get(key) != usual[key] for key in usual):
         sys.exit(f"{model} is not what llama.kina computes; docs/gguf.md says what that is")
     weights = read_weights(folder, config)
     write(Path(output), config, (quantize(*each, config, kind) for each in weights))

@@ -50,8 +50,8 @@ int main(int argc, char **argv) {
 
   /* The first call reads the prompt, and each later one the token that the last has chosen. */
   for (int32_t made = 0, start = 0, next; made < count && status == KINA_OK; ++made) {
-    status =
-        llama_main(context, tokens, length, &start, &temperature, &seed, &next, logits, NULL, NULL);
+    status = llama_main(context, tokens, length, &start, &temperature, &seed, &next, logits, NULL,
+                        NULL, NULL);
     if (status != KINA_OK)
       break;
     printf("%d%c", next, made + 1 < count ? ' ' : '\n');

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from kina import _gguf, _safetensors
+from kina import _gguf, _native, _safetensors
 from kina._arrays import copy_to_pages
 from kina._errors import Error
 
@@ -26,8 +26,9 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
 
     def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
         self._readers: dict[str, tuple[Path, Reader]] = {}
-        for file in (file for path in paths for file in _files_of(Path(path))):
-            for name, reader in _open(file).items():
+        self._files = [(file, _open(file)) for path in paths for file in _files_of(Path(path))]
+        for file, readers in self._files:
+            for name, reader in readers.items():
                 if name in self._readers:
                     raise Error(f"'{name}' is in both '{self._readers[name][0]}' and '{file}'")
                 self._readers[name] = file, reader
@@ -61,9 +62,27 @@ class Checkpoint(Mapping[str, NDArray[Any]]):
         except Error:
             return ""
 
+    def check(self, expectations: bytes, taken: Collection[str]) -> None:
+        """Raises unless it is what a library expects, which has arguments for `taken`."""
+        for path, readers in self._files:
+            try:
+                check_weights(readers, expectations, taken)
+            except Error as error:
+                raise Error(f"cannot use '{path}': {error}") from None
+
     def _stored(self, name: str) -> NDArray[Any]:
         reader = self._readers[name][1]
         return reader.stored() if isinstance(reader, _gguf.Tensor) else _as_bfloat16(reader())
+
+
+def check_weights(weights: Mapping[str, Any], expectations: bytes, taken: Collection[str]) -> None:
+    """As `Checkpoint.check`, for one file or a mapping."""
+    if isinstance(weights, _gguf.File):
+        weights.index.check_keys(expectations)
+    for name in weights:
+        if name not in taken:
+            encoded = str(name).encode(errors="surrogateescape")
+            _native.check_unread(expectations, encoded, isinstance(weights, _gguf.File))
 
 
 def _as_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
@@ -95,7 +114,7 @@ def _open(path: Path) -> Mapping[str, Reader]:
         magic = file.read(4)
         is_archive = magic == b"PK\3\4" and zipfile.is_zipfile(file)
     if magic == b"GGUF" or (magic and path.suffix == ".gguf"):
-        return _gguf.open_tensors(path)
+        return _gguf.File(path)
     if is_archive:
         archive = np.load(path)
         if all(member.endswith(".npy") for member in archive.zip.namelist()):

@@ -8,7 +8,7 @@ import numpy as np
 
 from kina import _native, _weights
 from kina._arrays import Adapter, Parameter, to_numpy
-from kina._checkpoint import Checkpoint
+from kina._checkpoint import Checkpoint, check_weights
 from kina._device import DeviceArray, device_of
 from kina._elements import BY_DTYPE, ELEMENTS, to_bytes
 from kina._state import State
@@ -155,9 +155,13 @@ class _StatefulFunction(Function):
         passed, targets = list(arguments), list(out)
         with self.state.turn:
             for variable, argument, result in self._places:
-                passed.insert(argument, variable.array)
+                passed.insert(argument, variable.current())
                 targets[result] = variable.array
-            returned = super().__call__(*passed, out=targets, place=place)
+            try:
+                returned = super().__call__(*passed, out=targets, place=place)
+            finally:
+                if self._take_loss_of_state():
+                    self.state.lose()
             results = list(returned) if len(targets) > 1 else [returned]
             for variable, _, result in self._places:
                 results[result] = variable.result(kind, place == "device" and bool(on_device))
@@ -180,6 +184,11 @@ def create_function(
     arguments, results = ([_parameter(*p) for p in ps] for ps in described)
     adapter = Adapter(name, arguments, results, library.device_type())
     keys = _weights.match(parameters, arguments, name) if parameters else {}
+    taken = {*keys.values(), *(argument[0] for entry in entries for argument in entry[1])}
+    if isinstance(parameters, Checkpoint):
+        parameters.check(library.expectations(), taken)
+    else:
+        check_weights(parameters or {}, library.expectations(), taken)
     keys = {i: a.name for i, a in enumerate(arguments) if a.is_zeroed} | keys
     adapter.unsupplied = [a.name for i, a in enumerate(arguments) if keys and i not in keys]
     kind = _StatefulFunction if any(arguments[i].is_state for i in keys) else Function

@@ -44,14 +44,15 @@ class Tensor:
         return _safetensors.lend(array.reshape(shape), self.contents, offset)
 
 
-def open_tensors(path: Path) -> dict[str, Tensor]:
-    with path.open("rb") as file:
-        contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    try:
-        index = _native.Gguf(np.frombuffer(contents, np.uint8))
-    except Error as error:
-        raise Error(f"cannot read '{path}': {error}") from None
-    return {
-        name.decode(errors="surrogateescape"): Tensor(path, contents, index, name)
-        for name in index.names()
-    }
+class File(dict[str, Tensor]):
+    """Its tensors by name."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            self.index = _native.Gguf(np.frombuffer(contents, np.uint8))
+        except Error as error:
+            raise Error(f"cannot read '{path}': {error}") from None
+        for name in self.index.names():
+            self[name.decode(errors="surrogateescape")] = Tensor(path, contents, self.index, name)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kina import _device
 from kina._arrays import Adapter, to_torch
+from kina._errors import RunError
 
 _all_states: "weakref.WeakValueDictionary[int, State]" = weakref.WeakValueDictionary()
 _forking = threading.local()
@@ -20,19 +21,31 @@ _forking = threading.local()
 class Variable:
     """One argument that is state. `array` is on the GPU, if the function has one."""
 
-    def __init__(self, position: int, first: NDArray[Any], put: Callable[[Any], Any]) -> None:
-        self.position, self._put = position, put
+    def __init__(
+        self, name: str, position: int, first: NDArray[Any], put: Callable[[Any], Any]
+    ) -> None:
+        self.name, self.position, self._put = name, position, put
+        self.is_lost = False
         self._shape, self._dtype = first.shape, first.dtype
         # A cache starts as zeros, which need no memory.
         self._first = first.copy() if first.reshape(-1).view(np.uint8).any() else None
         self.array = put(first)
         self._views: dict[type, Any] = {}
 
+    def current(self) -> Any:
+        if self.is_lost:
+            raise RunError(
+                f"a failed call left the state '{self.name}' half changed; "
+                "call `state.reset()`, or assign to it"
+            )
+        return self.array
+
     def assign(self, value: NDArray[Any]) -> None:
         if isinstance(self.array, np.ndarray):
             self.array[...] = value
         else:
             self.array, self._views = self._put(value), {}
+        self.is_lost = False
 
     def reset(self) -> None:
         self.assign(np.zeros(self._shape, self._dtype) if self._first is None else self._first)
@@ -62,8 +75,11 @@ class State(Mapping[str, NDArray[Any]]):
         self, adapter: Adapter, first: Mapping[int, Any], put: Callable[[Any], Any]
     ) -> None:
         self._adapter = adapter
-        self.variables = [Variable(i, adapter.copy_to_host(i, first[i]), put) for i in first]
-        self._named = {adapter.arguments[each.position].name: each for each in self.variables}
+        self.variables = [
+            Variable(adapter.arguments[i].name, i, adapter.copy_to_host(i, first[i]), put)
+            for i in first
+        ]
+        self._named = {each.name: each for each in self.variables}
         self.turn = threading.RLock()
         _all_states[id(self)] = self
 
@@ -78,7 +94,7 @@ class State(Mapping[str, NDArray[Any]]):
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         with self.turn:
-            array = self._named[name].array
+            array = self._named[name].current()
             return array.copy() if isinstance(array, np.ndarray) else np.asarray(array)
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -92,6 +108,10 @@ class State(Mapping[str, NDArray[Any]]):
         with self.turn:
             for variable in self.variables:
                 variable.reset()
+
+    def lose(self) -> None:
+        for variable in self.variables:
+            variable.is_lost = True
 
 
 def _take_turns() -> None:

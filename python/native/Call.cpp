@@ -212,10 +212,15 @@ void Function::Call::checkOverlap() const {
 }
 
 nb::list Function::Call::run() {
-  if (deviceCall)
-    deviceCall->call(context, argumentLoans, arguments, resultLoans, results, areResultsOnDevice);
-  else
-    context.invoke(&kina_library::call, function.entryIndex, arguments.data(), results.data());
+  try {
+    if (deviceCall)
+      deviceCall->call(context, argumentLoans, arguments, resultLoans, results, areResultsOnDevice);
+    else
+      context.invoke(&kina_library::call, function.entryIndex, arguments.data(), results.data());
+  } catch (...) {
+    function.hasLostState |= context.hasLostState();
+    throw;
+  }
   nb::list values;
   for (int i = 0; i < entry.result_count; ++i)
     values.append(finishResult(i));

@@ -3,6 +3,7 @@
 
 #include "DeviceArray.h"
 
+#include <utility>
 #include <vector>
 
 namespace kina::python {
@@ -39,6 +40,8 @@ public:
   nb::list profiles() const;
   /// Gives up its own threads for OpenMP's. Comes before any call.
   void useOpenMp(uintptr_t parallel);
+  /// Whether a call has left its state half changed since this was last asked.
+  bool takeLossOfState() { return std::exchange(hasLostState, false); }
 
 private:
   class Call;
@@ -71,6 +74,7 @@ private:
   std::vector<nb::object> bound;
   size_t unboundCount = 0;
   bool borrows;
+  bool hasLostState = false;
   uint64_t generation = 0;
   /// The one that bound last, whose weights a new one shares. It is never dropped.
   Call *latest = nullptr;

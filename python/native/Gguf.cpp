@@ -4,7 +4,7 @@
 #include "Library.h"
 #include "Results.h"
 #include "formats/Blocks.h"
-#include "formats/Gguf.h"
+#include "formats/Expectations.h"
 
 #include <nanobind/ndarray.h>
 
@@ -43,6 +43,11 @@ public:
     return array.object;
   }
 
+  void checkKeys(const nb::bytes &expectations) const {
+    if (rt::Message cause; !rt::Expectations(expectations.c_str()).checkKeys(index, cause))
+      raise("Error", cause.text());
+  }
+
 private:
   const char *start() const { return reinterpret_cast<const char *>(file.data()); }
 
@@ -57,6 +62,14 @@ private:
   rt::Gguf index;
 };
 
+void checkUnread(const nb::bytes &expectations, const nb::bytes &tensor, bool isInGguf) {
+  if (rt::Expectations(expectations.c_str()).mayLeaveUnread(tensor.c_str(), isInGguf))
+    return;
+  rt::Message cause;
+  rt::Expectations::refuseUnread(tensor.c_str(), cause);
+  raise("Error", cause.text());
+}
+
 } // namespace
 
 void defineGguf(nb::module_ &module) {
@@ -64,7 +77,9 @@ void defineGguf(nb::module_ &module) {
       .def(nb::init<GgufFile::Bytes>())
       .def("names", &GgufFile::names)
       .def("describe", &GgufFile::describe)
-      .def("widen", &GgufFile::widen);
+      .def("widen", &GgufFile::widen)
+      .def("check_keys", &GgufFile::checkKeys);
+  module.def("check_unread", checkUnread);
 }
 
 } // namespace kina::python

@@ -27,6 +27,9 @@ public:
   nb::list describeEntries() const;
   /// DLPack's number for the kind of GPU whose arrays it takes, or 0.
   int32_t deviceType() const;
+  nb::bytes expectations() const {
+    return nb::bytes(KINA_CHECKS_MODEL(functions) ? functions->expectations : "");
+  }
   bool ownsWeights() const { return KINA_OWNS_WEIGHTS(functions); }
 
 private:
@@ -71,6 +74,10 @@ public:
     check(withoutGil([&] { return (library.*function)(context.get(), arguments...); }));
   }
 
+  /// After a failed call. A library that cannot tell may have.
+  bool hasLostState() const {
+    return !KINA_CHECKS_MODEL(&library) || library.has_lost_state(context.get());
+  }
   std::span<const kina_kernel_profile> profile() const;
   /// Opens it, if that has not been done.
   const kina_device &device();

@@ -57,6 +57,7 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param)
   nb::class_<Library>(module, "Library")
       .def(nb::init<const char *>())
       .def("entries", &Library::describeEntries)
+      .def("expectations", &Library::expectations)
       .def("owns_weights", &Library::ownsWeights)
       .def("device_type", &Library::deviceType);
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(callFunction)}, {}};
@@ -69,6 +70,7 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param)
       .def("bytes_moved", &Function::bytesMoved, "The bytes copied to the GPU so far, and from it.")
       .def("_profiles", &Function::profiles)
       .def("_use_openmp", &Function::useOpenMp)
+      .def("_take_loss_of_state", &Function::takeLossOfState)
       .def("_rebind", &Function::rebind);
   nb::class_<XlaProgram>(module, "XlaProgram")
       .def_static("create", &XlaProgram::create, "library"_a, "callbacks"_a.none(), "threads"_a,

@@ -175,7 +175,7 @@ InputFile *Checkpoint::find(const char *name, kina_element_type expected, Stored
   InputFile &file = entry->shard->file;
   if (!file.checkUnchanged(error))
     return nullptr;
-  if (entry->shard->gguf.size() != 0)
+  if (isInGguf(*entry))
     return entry->shard->gguf.find(name, tensor, error) ? &file : nullptr;
   if (!entry->member.data)
     return entry->shard->index.find(name, tensor, error) ? &file : nullptr;
@@ -186,6 +186,15 @@ InputFile *Checkpoint::find(const char *name, kina_element_type expected, Stored
     return &file;
   error.add("'%s': %s", name, cause.text());
   return nullptr;
+}
+
+bool Checkpoint::isInGguf(const Entry &entry) { return entry.shard->gguf.size() != 0; }
+
+bool Checkpoint::checkKeys(const Expectations &expected, Message &error) const {
+  for (const Shard *shard : shards)
+    if (!expected.checkKeys(shard->gguf, error))
+      return false;
+  return true;
 }
 
 bool Checkpoint::checkUnchanged(Message &error) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/List.h"
+#include "formats/Expectations.h"
 #include "formats/InputFile.h"
 
 namespace kina::rt {
@@ -22,6 +23,18 @@ public:
   InputFile *find(const char *name, kina_element_type expected, StoredTensor &tensor,
                   Message &error) const;
 
+  /// Fails unless it is what the program expects. `isTaken(name)` says whether that has an argument
+  /// for a tensor.
+  template <typename IsTaken>
+  bool check(const Expectations &expected, IsTaken isTaken, Message &error) const {
+    if (!checkKeys(expected, error))
+      return false;
+    for (const Entry &entry : entries)
+      if (!expected.mayLeaveUnread(entry.name, isInGguf(entry)) && !isTaken(entry.name))
+        return Expectations::refuseUnread(entry.name, error);
+    return true;
+  }
+
   /// Fails if a file has been written to since it was added.
   bool checkUnchanged(Message &error) const;
   /// As `InputFile::evict`, for part of any file, or for all of each.
@@ -38,6 +51,8 @@ private:
     Span member;
   };
 
+  static bool isInGguf(const Entry &entry);
+  bool checkKeys(const Expectations &expected, Message &error) const;
   const Entry *lookUp(const char *name) const;
   bool addFile(const char *path, bool mayBeIndex, Message &error);
   bool addShard(Span folder, Span name, Message &error);

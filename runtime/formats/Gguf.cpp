@@ -20,7 +20,8 @@ constexpr struct {
                    {39, "MXFP4"},  {40, "NVFP4"},   {41, "Q1_0"}};
 
 /// Of a key's value.
-constexpr uint32_t kUnsignedWord = 4, kString = 8, kArray = 9;
+constexpr uint32_t kUnsignedWord = 4, kF32 = 6, kString = 8, kArray = 9, kF64 = 12;
+constexpr uint32_t kSignedTypes = 1 << 1 | 1 << 3 | 1 << 5 | 1 << 11;
 constexpr uint8_t kValueBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 /// An entry begins with its name.
@@ -77,19 +78,25 @@ public:
     return true;
   }
 
-  /// Of all the keys, only the alignment matters.
-  bool readKeys(uint64_t count, uint32_t &alignment, Message &error) {
-    for (; count > 0 && !isCutShort; --count) {
-      bool isAlignment = string() == "general.alignment";
-      auto type = number<uint32_t>();
-      if (isAlignment)
-        alignment = type == kUnsignedWord ? number<uint32_t>() : 0;
-      else if (!skipValues(type, 1))
-        return error.add("its header has a value of an unknown type");
-      if (!isCutShort && __builtin_popcount(alignment) != 1)
-        return error.add("its alignment is no power of two");
-    }
+  bool readValue(uint32_t type, Key &key) {
+    key.kind = type == kString  ? Key::Text
+               : type == kArray ? Key::Array
+               : type == kF32   ? Key::Single
+                                : Key::Number;
+    if (type == kArray || type >= sizeof(kValueBytes))
+      return skipValues(type, 1);
+    if (type == kString)
+      key.text = string();
+    else
+      key.number = type == kF32 ? number<float>() : type == kF64 ? number<double>() : integer(type);
     return true;
+  }
+  double integer(uint32_t type) {
+    uint64_t bits = 0;
+    Span bytes = take(kValueBytes[type]);
+    memcpy(&bits, bytes.data, bytes.size);
+    int spare = 64 - 8 * kValueBytes[type];
+    return kSignedTypes >> type & 1 ? double(int64_t(bits << spare) >> spare) : double(bits);
   }
 
   Span rest;
@@ -99,6 +106,20 @@ public:
 Gguf::~Gguf() {
   for (Entry &entry : entries)
     free(entry.name);
+}
+
+bool Gguf::readKey(Reader &reader, uint32_t &alignment, Message &error) {
+  Key *key = allKeys.grow(1);
+  if (!key)
+    return error.add("out of memory");
+  key->name = reader.string();
+  auto type = reader.number<uint32_t>();
+  if (!reader.readValue(type, *key))
+    return error.add("its header has a value of an unknown type");
+  if (key->name == "general.alignment")
+    alignment = type == kUnsignedWord ? uint32_t(key->number) : 0;
+  return reader.isCutShort || __builtin_popcount(alignment) == 1 ||
+         error.add("its alignment is no power of two");
 }
 
 bool Gguf::readEntry(Reader &reader, Message &error) {
@@ -132,8 +153,9 @@ bool Gguf::parse(Span file, Message &error) {
     return error.add("it has version %u of GGUF, but Kina reads 2 and 3", version);
   auto tensorCount = reader.number<uint64_t>();
   uint32_t alignment = 32;
-  if (!reader.readKeys(reader.number<uint64_t>(), alignment, error))
-    return false;
+  for (auto keyCount = reader.number<uint64_t>(); keyCount > 0 && !reader.isCutShort; --keyCount)
+    if (!readKey(reader, alignment, error))
+      return false;
   for (; tensorCount > 0 && !reader.isCutShort; --tensorCount)
     if (!readEntry(reader, error))
       return false;

@@ -12,6 +12,16 @@ inline bool isGguf(Span file) { return file.startsWith("GGUF"); }
 /// The index of a file, whose bytes must outlive it.
 class Gguf {
 public:
+  struct Key {
+    /// A `Single` is a number that was rounded to f32.
+    enum Kind : uint8_t { Number, Single, Text, Array };
+
+    Span name;
+    Kind kind;
+    double number;
+    Span text;
+  };
+
   Gguf() = default;
   Gguf(const Gguf &) = delete;
   ~Gguf();
@@ -22,6 +32,7 @@ public:
   const char *name(size_t position) const { return entries[position].name; }
   /// Only the tensors that are asked for need have a type that Kina knows.
   bool find(const char *name, StoredTensor &tensor, Message &error) const;
+  const List<Key> &keys() const { return allKeys; }
 
 private:
   static constexpr int kMaxRank = 8;
@@ -36,11 +47,13 @@ private:
   };
   class Reader;
 
+  bool readKey(Reader &reader, uint32_t &alignment, Message &error);
   bool readEntry(Reader &reader, Message &error);
   bool checkEntries(Message &error);
   static bool describe(const Entry &entry, StoredTensor &tensor);
 
   Span data;
+  List<Key> allKeys;
   /// Sorted by name.
   List<Entry> entries;
 };

@@ -29,6 +29,20 @@ bool TensorFile::find(const char *name, const TensorView &wanted, StoredTensor &
   return checkType(tensor.view(), wanted, isNpy ? nullptr : name, error);
 }
 
+bool TensorFile::check(const Expectations &expected, const char *const *names, size_t count,
+                       Message &error) const {
+  if (!expected.checkKeys(gguf, error))
+    return false;
+  for (size_t i = 0; i < gguf.size(); ++i) {
+    bool isTaken = false;
+    for (size_t j = 0; j < count && !isTaken; ++j)
+      isTaken = strcmp(names[j], gguf.name(i)) == 0;
+    if (!isTaken && !expected.mayLeaveUnread(gguf.name(i), /*isInGguf=*/true))
+      return Expectations::refuseUnread(gguf.name(i), error);
+  }
+  return true;
+}
+
 bool readTensor(const InputFile &file, const StoredTensor &tensor, char *destination,
                 Message &error) {
   if (tensor.hasNativeLayout())

@@ -1,7 +1,7 @@
 // What the `load` and `save` of a program mean, on every target.
 #pragma once
 
-#include "formats/Gguf.h"
+#include "formats/Expectations.h"
 #include "formats/InputFile.h"
 #include "formats/Safetensors.h"
 
@@ -14,6 +14,9 @@ public:
   bool open(const char *path, Message &error);
   /// Fails unless the tensor has the type of `wanted`, or widens to it. Its data is ignored.
   bool find(const char *name, const TensorView &wanted, StoredTensor &tensor, Message &error) const;
+  /// Fails for a GGUF file that is not what a program expects, which takes the tensors `names`.
+  bool check(const Expectations &expected, const char *const *names, size_t count,
+             Message &error) const;
   InputFile &input() { return file; }
 
 private:

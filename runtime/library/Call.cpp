@@ -170,6 +170,7 @@ kina_status kina_rt_call(kina_context *context, int32_t index, const kina_tensor
                          kina_tensor *results) {
   if (kina_status status = begin(context, index))
     return status;
+  context->isStateUnsettled = false;
   const kina_entry &entry = program.library.entries[index];
   EntryState &state = context->entries[index];
   for (int32_t i = 0; i < entry.argument_count; ++i) {

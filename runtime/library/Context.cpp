@@ -39,6 +39,7 @@ static size_t layOut(kina_context *context) {
     place(state.arguments, entry.argument_count + program.code[i].prepared_count);
     place(state.isBoundOnDevice, entry.argument_count + program.code[i].prepared_count);
     place(state.variables, entry.argument_count);
+    place(state.isLost, entry.argument_count);
     place(state.addressOrder, entry.argument_count + entry.result_count);
     for (int32_t j = 0; context && j < entry.argument_count + entry.result_count; ++j)
       state.addressOrder[j] = j;

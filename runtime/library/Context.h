@@ -44,6 +44,8 @@ struct EntryState {
   bool *isBoundOnDevice;
   /// For each argument, the memory of the context's own state, or null.
   void **variables;
+  /// For each of those: whether a failed call has left it half changed.
+  bool *isLost;
   /// Room for `checkResults` to keep the arguments and results in the order of their addresses.
   int32_t *addressOrder;
   bool hasConstants;
@@ -110,6 +112,8 @@ struct kina_context {
   /// Null unless `call_placed` or `bind_placed` is running.
   const kina::rt::Places *places;
 
+  /// From a call's first write to its state until it succeeds, or the next one begins.
+  bool isStateUnsettled;
   /// False if `create` failed, and then its failure stays.
   bool isUsable;
   int32_t status;

@@ -19,13 +19,18 @@ static kina_status assign(kina_context *context, int32_t index, int32_t position
     program.library.device_allocate(context, bytes, &memory, streamOf(context));
   else if (!memory)
     memory = allocateBlock(context, bytes);
-  return context->status ? kina_status(context->status)
-                         : transfer(context, locationOf(context, index, position), from, bytes);
+  if (context->status == KINA_OK)
+    transfer(context, locationOf(context, index, position), from, bytes);
+  context->entries[index].isLost[position] = memory && context->status != KINA_OK;
+  return kina_status(context->status);
 }
 
 /// Gives a variable its first value, if it has no value yet.
 static kina_status provide(kina_context *context, int32_t index, int32_t position) {
   const EntryState &state = context->entries[index];
+  if (state.isLost[position])
+    return refuse(context, program.library.entries[index], Role::Argument, position,
+                  "is state that a failed call left half changed; reset it, or write it");
   if (state.variables[position])
     return KINA_OK;
   if (const Piece *first = state.isBound ? state.binding->held[position].piece : nullptr)
@@ -80,6 +85,9 @@ kina_status runWithVariables(kina_context *context, int32_t index, kina_tensor *
   context->places = &places;
   kina_status status = runBound(context, index, state.arguments, targets);
   context->places = given;
+  context->isStateUnsettled &= status != KINA_OK;
+  for (int32_t i = 0; context->isStateUnsettled && i < entry.argument_count; ++i)
+    state.isLost[i] |= state.variables[i] && state.arguments[i].data == state.variables[i];
 
   for (int32_t i = 0; results && i < entry.result_count; ++i)
     if (isDynamic(entry.results[i]))
@@ -111,6 +119,12 @@ static kina_status beginAccess(kina_context *context, int32_t index, int32_t pos
 } // namespace kina::rt
 
 using namespace kina::rt;
+
+void kina_rt_change_state(kina_context *context) { context->isStateUnsettled = true; }
+
+int32_t kina_rt_has_lost_state(const kina_context *context) {
+  return context && context->program == &program && context->isStateUnsettled;
+}
 
 kina_status kina_rt_read_state(kina_context *context, int32_t entry, int32_t argument, void *to) {
   if (kina_status status = beginAccess(context, entry, argument, to))

@@ -74,11 +74,14 @@ const InputFile *Weights::find(const kina_entry &entry, int32_t position, Stored
 
 bool Weights::isTaken(const char *name) const {
   const kina_library &library = context->program->library;
+  bool isNumber = isPosition(name);
   for (const kina_entry *entry = library.entries; entry != library.entries + library.entry_count;
        ++entry) {
     for (int32_t i = 0; i < entry->argument_count; ++i) {
+      if (!isSupplied(entry->arguments[i]))
+        continue;
       char number[12];
-      const char *own = isSupplied(entry->arguments[i]) ? nameOf(*entry, i, number) : nullptr;
+      const char *own = isNumber ? nameOf(*entry, i, number) : entry->arguments[i].name;
       if (own && strcmp(own, name) == 0)
         return true;
     }
@@ -116,7 +119,15 @@ kina_status openWeights(kina_context *context, const char *path) {
     return status;
 
   const kina_library &library = context->program->library;
+  auto isTaken = [&](const char *name) { return weights->isTaken(name); };
   bool isUsed = false;
+  for (size_t i = 0; !isUsed && i < weights->checkpoint.size(); ++i)
+    isUsed = isTaken(weights->checkpoint.name(i));
+  if (!isUsed)
+    cause.add("no tensor in it has the name or the position of a constant argument");
+  if (!isUsed || !weights->checkpoint.check(Expectations(library.expectations), isTaken, cause))
+    return weights->fail(KINA_INVALID_ARGUMENT, cause);
+
   for (int32_t i = 0; i < library.entry_count; ++i) {
     const kina_entry &entry = library.entries[i];
     bool hasSome = false, hasAll = true;
@@ -127,15 +138,11 @@ kina_status openWeights(kina_context *context, const char *path) {
         hasAll &= isThere || isState(entry.arguments[position]);
       }
     }
-    isUsed |= hasSome;
     if (hasSome && hasAll)
       if (kina_status status = kina_rt_bind_constants(context, i, nullptr))
         return status;
   }
-  if (isUsed)
-    return KINA_OK;
-  cause.add("no tensor in it has the name or the position of a constant argument");
-  return weights->fail(KINA_INVALID_ARGUMENT, cause);
+  return KINA_OK;
 }
 
 bool hasWeight(const kina_context *context, const kina_entry &entry, int32_t position) {

@@ -22,7 +22,9 @@ static int32_t load(kina_context *context, const FileRequest &request, void **te
   }
   TensorFile file;
   Message cause;
-  if (!file.open(request.path(), cause))
+  Expectations expected(request.names()[request.tensorCount]);
+  if (!file.open(request.path(), cause) ||
+      !file.check(expected, request.names(), request.tensorCount, cause))
     return request.fail(context, "load", cause);
   for (size_t i = 0; i < request.tensorCount; ++i) {
     StoredTensor stored;

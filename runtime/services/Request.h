@@ -34,7 +34,8 @@ public:
   const int64_t *ownIntegers = nullptr;
 };
 
-/// The strings are the op's location, the file's path, and the tensors' names.
+/// The strings are the op's location, the file's path, and the tensors' names. A load's
+/// `Expectations` follow.
 class FileRequest : public Request {
 public:
   using Request::Request;

@@ -57,6 +57,12 @@ static Expected<SmallVector<size_t>> bindParameters(const Program &program, cons
                          program.signature.name);
   if (Error error = checkPositions(flags.options.constantNames, names))
     return program.error(toString(std::move(error)));
+  // Compiling checks this too, but a library may come from a file or from the cache.
+  if (const kina_library *library = program.library ? &program.library->interface() : nullptr)
+    if (Error error = checkExpectations(
+            flags.parameterPaths, KINA_CHECKS_MODEL(library) ? library->expectations : nullptr,
+            program.signature.arguments))
+      return program.error(toString(std::move(error)));
   Expected<std::vector<Tensor>> values =
       readCheckpoint(flags.parameterPaths, names, wanted, Residence::Mapped);
   if (!values)

@@ -60,6 +60,13 @@ Error addPositions(std::vector<unsigned> &positions, StringRef list) {
   return Error::success();
 }
 
+Error addIgnoredTensors(Flags &flags, StringRef pattern) {
+  if (pattern.find_first_of("\t\n") != StringRef::npos)
+    return misuse("a pattern cannot have a tab or a newline");
+  flags.options.ignoredTensors.push_back(pattern.str());
+  return Error::success();
+}
+
 Error addStoredType(Flags &flags, StringRef text) {
   auto [name, type] = text.rsplit('=');
   if (type != "f16" && type != "bf16" && !blockFormatNamed(type))
@@ -158,6 +165,8 @@ constexpr Flag kFlags[] = {
     {"parameters", "PATH", kBuilds,
      "constants by name: safetensors, GGUF, npz, an index or a folder",
      [](Flags &f, StringRef v) { return v.empty() ? Error::success() : add(f.parameterPaths, v); }},
+    {"ignore-tensors", "PATTERN", kBuilds,
+     "tensors of a GGUF file that may go unused, such as 'blk.*'", addIgnoredTensors},
     {"constant", "LIST", kBuilds, "arguments that keep their values between calls, such as 0,3-7",
      [](Flags &f, StringRef v) { return addPositions(f.options.constants, v); }},
     {"constant-name", "NAME", kCompile, "the same for the argument of this name, if there is one",

@@ -45,10 +45,11 @@ static llvm::Error loadCompiled(Program &program, const Flags &flags) {
   if (flags.executor != Executor::Native || flags.verify || !options.gradients.empty() ||
       !options.dimensions.empty() || !options.cpu.empty() || !options.triple.empty() ||
       !options.reuseMemory || options.precision != Precision::Exact ||
-      options.quantization != Quantization::None)
+      options.quantization != Quantization::None || !options.ignoredTensors.empty())
     return program.error(
         "this is a compiled library; --target=ref, --verify, --grad, --dim, --cpu, "
-        "--triple, --precision, --quantize and --no-memory-reuse need the source");
+        "--triple, --precision, --quantize, --ignore-tensors and --no-memory-reuse need the "
+        "source");
   if (llvm::Error error = (flags.file == "-" ? Library::fromBytes(program.source->getBuffer())
                                              : Library::open(flags.file))
                               .moveInto(program.library))

@@ -61,9 +61,9 @@ static std::string compilerIdentity() {
 static std::string keyOf(llvm::MemoryBufferRef source, const CompileOptions &options,
                          const CpuTarget &target) {
   // The binding stops compiling when an option is added, so that it cannot be left out of the key.
-  const auto &[function, allowManyEntries, constants, constantNames, storedTypes, gradients,
-               dimensions, differentiateAsWritten, api, gpu, precision, quantization, cpu, triple,
-               reuseMemory, profile] = options;
+  const auto &[function, allowManyEntries, constants, constantNames, storedTypes, ignoredTensors,
+               gradients, dimensions, differentiateAsWritten, api, gpu, precision, quantization,
+               cpu, triple, reuseMemory, profile] = options;
   static const std::string compiler = compilerIdentity();
   std::string key;
   addField(key, compiler);
@@ -82,6 +82,7 @@ static std::string keyOf(llvm::MemoryBufferRef source, const CompileOptions &opt
   for (const std::string &name : constantNames)
     addField(key, name);
   addField(key, listStoredTypes(storedTypes));
+  addField(key, llvm::join(ignoredTensors, "\n"));
   return hashOf(key);
 }
 

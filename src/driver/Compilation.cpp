@@ -4,7 +4,9 @@
 #include "codegen/host/Codegen.h"
 #include "codegen/offload/Codegen.h"
 #include "core/Entry.h"
+#include "core/Expectations.h"
 #include "core/Placement.h"
+#include "driver/CompleteExpectations.h"
 #include "driver/Entries.h"
 #include "driver/NarrowWeights.h"
 #include "export/tosa/Export.h"
@@ -17,6 +19,7 @@
 #include "optimize/Optimize.h"
 #include "plan/Plan.h"
 #include "support/Source.h"
+#include "support/TensorFiles.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Transforms/Passes.h"
@@ -52,14 +55,14 @@ auto Compilation::timed(StringRef name, Phase phase) {
 
 Compilation::Compilation(llvm::MemoryBufferRef source, CompileOptions options,
                          CompilerSettings settings)
-    : options(std::move(options)), settings(settings), context(MLIRContext::Threading::DISABLED),
-      diagnostics(context, sources) {
+    : options(std::move(options)), settings(std::move(settings)),
+      context(MLIRContext::Threading::DISABLED), diagnostics(context, sources) {
   sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(source), SMLoc());
   DialectRegistry registry;
   registerAllDialects(registry);
   context.appendDialectRegistry(registry);
   context.loadDialect<KinaDialect>();
-  if (settings.explains)
+  if (this->settings.explains)
     explanation.emplace(context);
 }
 
@@ -261,6 +264,7 @@ LogicalResult Compilation::prepareEntries() {
 LogicalResult Compilation::describeEntries() {
   // After the derivatives, which stay as wide as the program has them.
   narrowLoads(*module, sources);
+  completeExpectations(*module, options.ignoredTensors);
   bool isKina = isKinaSource(sourceFiles().front());
   for (func::FuncOp entry : entriesOf(*module)) {
     narrowArguments(entry, options.storedTypes);
@@ -270,6 +274,9 @@ LogicalResult Compilation::describeEntries() {
     // Each of the language's integer types has a sign.
     for (Parameter &each : llvm::concat<Parameter>(signature->arguments, signature->results))
       each.isSignless &= !isKina;
+    if (llvm::Error error = checkExpectations(
+            settings.checkedParameters, expectationsOf(*module).c_str(), signature->arguments))
+      return emitError(entry.getLoc()) << toString(std::move(error));
     entries.push_back(std::move(*signature));
   }
   FailureOr<CallbackSignatures> found = callbacksOf(*module);

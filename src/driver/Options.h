@@ -21,6 +21,8 @@ struct CompileOptions {
   std::vector<std::string> constantNames;
   /// The narrow types in which some of those are given, as support/StoredTypes.h spells them.
   std::map<std::string, std::string> storedTypes;
+  /// Patterns for the tensors of a checkpoint that the program may leave unread.
+  std::vector<std::string> ignoredTensors;
   /// Arguments whose gradients follow the results, by position or name. `weights` stands for all
   /// the constant floats.
   std::vector<std::string> gradients;
@@ -52,6 +54,8 @@ struct CompilerSettings {
   bool timePasses = false;
   /// Adds to the warnings what was fused, packed or left slow.
   bool explains = false;
+  /// A checkpoint to refuse early, if it is not what the program expects.
+  std::vector<std::string> checkedParameters;
   /// Told the name of each phase as it begins.
   void (*onPhase)(const char *name) = nullptr;
 

@@ -1,5 +1,6 @@
 // Assertions, printing, files and callbacks.
 #include "core/CallbackOps.h"
+#include "core/Expectations.h"
 #include "interp/Exchange.h"
 #include "interp/Invocation.h"
 #include "support/TensorFiles.h"
@@ -82,7 +83,8 @@ static LogicalResult evaluateLoad(LoadOp op, Invocation &call) {
       return failure();
     types.push_back({*element, llvm::to_vector<4>(cast<ShapedType>(result.getType()).getShape())});
   }
-  auto tensors = loadTensors(op.getPath().str(), stringsOf(op.getNames()), types);
+  auto tensors =
+      loadTensors(op.getPath().str(), stringsOf(op.getNames()), types, expectationsOf(op));
   if (!tensors)
     return emitError(op.getLoc()) << llvm::toString(tensors.takeError());
   for (auto [tensor, type] : llvm::zip_equal(*tensors, op.getResultTypes())) {

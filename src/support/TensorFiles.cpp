@@ -148,6 +148,10 @@ static llvm::Error open(rt::Checkpoint &checkpoint, ArrayRef<std::string> paths)
   return llvm::Error::success();
 }
 
+static bool canBeReadAgain(const std::string &path) {
+  return llvm::sys::fs::is_regular_file(path) || llvm::sys::fs::is_directory(path);
+}
+
 llvm::Expected<std::vector<std::string>> listCheckpoint(ArrayRef<std::string> paths) {
   rt::Checkpoint checkpoint;
   if (llvm::Error error = open(checkpoint, paths))
@@ -164,7 +168,7 @@ llvm::Expected<std::vector<Tensor>> readCheckpoint(ArrayRef<std::string> paths,
                                                    Residence residence) {
   // Its names were listed before the program was compiled.
   for (const std::string &path : paths)
-    if (!llvm::sys::fs::is_regular_file(path) && !llvm::sys::fs::is_directory(path))
+    if (!canBeReadAgain(path))
       return llvm::createStringError("cannot read '" + path +
                                      "' a second time; weights must be in a file, not a pipe");
   rt::Checkpoint checkpoint;
@@ -196,6 +200,25 @@ llvm::Error checkPositions(ArrayRef<std::string> all, ArrayRef<std::string> used
   return llvm::Error::success();
 }
 
+llvm::Error checkExpectations(ArrayRef<std::string> paths, const char *expectations,
+                              ArrayRef<Parameter> arguments) {
+  rt::Checkpoint checkpoint;
+  // A pipe can be read only once.
+  if (llvm::Error error = open(checkpoint, llvm::filter_to_vector(paths, canBeReadAgain)))
+    return error;
+  llvm::StringSet<> taken;
+  for (auto [position, argument] : llvm::enumerate(arguments))
+    if (std::string name =
+            checkpoint.contains(argument.name.c_str()) ? argument.name : std::to_string(position);
+        checkpoint.contains(name.c_str()))
+      taken.insert(name);
+  auto isTaken = [&](const char *name) { return taken.contains(name); };
+  if (rt::Message cause;
+      !taken.empty() && !checkpoint.check(rt::Expectations(expectations), isTaken, cause))
+    return cannot("use", llvm::join(paths, "', '"), cause);
+  return llvm::Error::success();
+}
+
 /// An npy file has no names.
 static std::vector<std::string> namesIn(StringRef path, ArrayRef<std::string> names, size_t count) {
   std::vector<std::string> padded =
@@ -223,14 +246,19 @@ static bool findSaved(const std::map<std::string, Tensor> &saved, const std::str
   return rt::checkType(stored.view(), viewOf(type), name.empty() ? nullptr : name.c_str(), cause);
 }
 
-llvm::Expected<std::vector<Tensor>>
-loadTensors(const std::string &path, ArrayRef<std::string> names, ArrayRef<TensorSpec> types) {
+llvm::Expected<std::vector<Tensor>> loadTensors(const std::string &path,
+                                                ArrayRef<std::string> names,
+                                                ArrayRef<TensorSpec> types,
+                                                const std::optional<std::string> &expectations) {
   const std::map<std::string, Tensor> *saved = nullptr;
   if (savedInMemory && savedInMemory->contains(identityOf(path)))
     saved = &savedInMemory->at(identityOf(path));
   rt::TensorFile file;
   rt::Message cause;
   if (!saved && !file.open(path.c_str(), cause))
+    return cannot("load", path, cause);
+  if (expectations && !file.check(rt::Expectations(expectations->c_str()), cStringsOf(names).data(),
+                                  names.size(), cause))
     return cannot("load", path, cause);
   Extractor extractor(Residence::Copied);
   for (auto [name, type] : llvm::zip_equal(namesIn(path, names, types.size()), types)) {

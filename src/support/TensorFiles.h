@@ -36,10 +36,16 @@ llvm::Expected<std::vector<Tensor>> readCheckpoint(ArrayRef<std::string> paths,
 /// Fails if some of the `used` names are positions, and one of `all` is a position that is not
 /// used.
 llvm::Error checkPositions(ArrayRef<std::string> all, ArrayRef<std::string> used);
+/// Fails unless the checkpoint is what a program expects, as kina/expectations.h spells that. Does
+/// nothing if it supplies none of the program's `arguments`.
+llvm::Error checkExpectations(ArrayRef<std::string> paths, const char *expectations,
+                              ArrayRef<Parameter> arguments);
 
-/// What `kina.load` does: reads npy or safetensors, and checks each tensor's type.
+/// What `kina.load` does: reads npy, safetensors or GGUF, and checks each tensor's type. Without
+/// `expectations`, the file may hold anything else too.
 llvm::Expected<std::vector<Tensor>>
-loadTensors(const std::string &path, ArrayRef<std::string> names, ArrayRef<TensorSpec> types);
+loadTensors(const std::string &path, ArrayRef<std::string> names, ArrayRef<TensorSpec> types,
+            const std::optional<std::string> &expectations = {});
 /// What `kina.save` does: replaces an npy or safetensors file, atomically.
 llvm::Error saveTensors(const std::string &path, ArrayRef<std::string> names,
                         ArrayRef<Tensor> values);

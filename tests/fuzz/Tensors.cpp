@@ -1,7 +1,7 @@
 // A tensor that is read can be written, and reads back the same.
 #include "Targets.h"
 
-#include "formats/Gguf.h"
+#include "formats/Expectations.h"
 #include "formats/Npy.h"
 #include "formats/Safetensors.h"
 #include "support/RuntimeView.h"
@@ -102,6 +102,9 @@ void fuzzGguf(StringRef input) {
   rt::Message error;
   if (!index.parse({input.data(), input.size()}, error))
     return require(*error.text(), "refused without a cause");
+  rt::Expectations expected(
+      "key\tnumber\t3FE0000000000000\nneeded\tgeneral.architecture\t\"test\n");
+  require(expected.checkKeys(index, error) || *error.text(), "refused without a cause");
   for (size_t i = 0; i < index.size(); ++i) {
     rt::StoredTensor stored;
     if (!index.find(index.name(i), stored, error))

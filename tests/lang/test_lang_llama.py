@@ -116,10 +116,18 @@ MATRICES = {
     "ffn_up": ("BF16", 512, 256),
     "ffn_down": ("Q4_1", 256, 512),
 }
+KEYS = {
+    "llama.block_count": 2,
+    "llama.context_length": 2048,
+    "llama.attention.head_count": 4,
+    "llama.attention.head_count_kv": 2,
+    "llama.attention.layer_norm_rms_epsilon": 1e-5,
+    "llama.rope.freq_base": 1000.0,
+}
 PROMPT = np.array([5, 299, 17, 0, 42, 42, 133], np.int32)
 
 
-def tiny_llama(folder, form: str) -> dict:
+def tiny_llama(folder, form: str, keys=()) -> dict:
     """Writes model.kina and model.gguf, and gives the weights' values."""
     tensors = {"token_embd": random_tensor("Q8_0", 300, 256)}
     tensors |= {"output": random_tensor("Q6_K", 300, 256)} if form == "untied" else {}
@@ -130,7 +138,8 @@ def tiny_llama(folder, form: str) -> dict:
     for seed, name in enumerate(norms):
         gains, kind = random_tensor("F32", 256, seed=seed)
         tensors[name] = gains / 64, kind
-    write_gguf(folder / "model.gguf", {f"{name}.weight": each for name, each in tensors.items()})
+    named = {f"{name}.weight": each for name, each in tensors.items()}
+    write_gguf(folder / "model.gguf", named, keys=KEYS | dict(keys), architecture="llama")
     shutil.copy(ROOT / "examples/llama/llama.kina", folder)
     text = f'(import "llama.kina").{form}<F32>({{{SIZES}, ropeBase: 1000.0, context: 12}})'
     (folder / "model.kina").write_text(text)
@@ -168,6 +177,30 @@ def test_llama_reads_a_prompt_in_any_parts(tmp_path):
     for token in (-1, 300):
         with pytest.raises(package.Error, match="a token must be from 0 to 299"):
             function(np.array([1, token], np.int32), 0, 0.0, 0)
+    # No failure has changed the cache, and going back forgets what followed.
+    assert_close(function(PROMPT[3:4], 3, 0.0, 0)[1], expected[3:4], rtol=1e-3)
+    for start in (5, -1):
+        with pytest.raises(package.Error, match=f"is {start} but only 4 tokens have been read"):
+            function(PROMPT[5:6], start, 0.0, 0)
+
+
+@pytest.mark.parametrize(
+    ("form", "keys", "cause"),
+    [
+        ("untied", {}, "its tensor 'output.weight'"),
+        ("tied", {"llama.block_count": 3}, "'llama.block_count' is 3"),
+        ("tied", {"llama.attention.head_count": 8}, "'llama.attention.head_count' is 8"),
+        ("tied", {"llama.attention.layer_norm_rms_epsilon": 1e-6}, "epsilon' is 1e-06"),
+        ("tied", {"llama.rope.freq_base": 5e5}, "is 500000, but the program is written for 1000"),
+        ("tied", {"llama.rope.scaling.factor": 4.0}, "'llama.rope.scaling.factor' is 4"),
+        ("tied", {"llama.attention.sliding_window": 4}, "takes no account of that key"),
+    ],
+)
+def test_llama_refuses_another_model(form, keys, cause, tmp_path):
+    tiny_llama(tmp_path, form, keys)
+    text = (tmp_path / "model.kina").read_text().replace("untied", "tied")
+    flags = ["--parameters=model.gguf", "-o", "llama.a"]
+    assert cause in kina("compile", "-", *flags, input=text, cwd=tmp_path, status=1).stderr
 
 
 def test_llama_generates_from_c(tmp_path):

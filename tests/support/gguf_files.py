@@ -29,15 +29,19 @@ def values_of(tensor: tuple[np.ndarray, Type]) -> np.ndarray:
     return gguf.dequantize(*tensor)
 
 
-def write_gguf(path: Path, tensors: dict, alignment: int | None = None) -> Path:
+def write_gguf(
+    path: Path, tensors: dict, alignment: int | None = None, keys=(), architecture="test"
+) -> Path:
     """Its header has values of each kind too."""
-    writer = gguf.GGUFWriter(path, "test")
+    writer = gguf.GGUFWriter(path, architecture)
     if alignment:
         writer.add_custom_alignment(alignment)
     writer.add_array("words", ["a", "", "été"])
     writer.add_array("nested", [[1, 2], [3]])
     writer.add_float64("number", 0.5)
     writer.add_bool("flag", True)
+    for name, value in dict(keys).items():
+        writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
     for name, (data, kind) in tensors.items():
         writer.add_tensor(name, data, raw_dtype=kind)
     writer.write_header_to_file()

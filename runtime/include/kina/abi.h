@@ -297,10 +297,21 @@ typedef struct kina_library {
                              const void *from);
   /* Returns all of an entry's state to the values that it was bound with. */
   kina_status (*reset_state)(kina_context *context, int32_t entry);
+
+  /* Ask KINA_CHECKS_MODEL for these two. */
+
+  /* Whether the last call failed after it had begun to change state. The context then refuses to
+     use or to read its own, until that is written, reset or bound again. */
+  int32_t (*has_lost_state)(const kina_context *context);
+  /* What the program asks of its weights file, in a form that only Kina reads. */
+  const char *expectations;
 } kina_library;
 
 /* Whether a library takes snapshots, and has `share_with`, `flags` and the functions for state. */
 #define KINA_OWNS_WEIGHTS(library) ((library)->size > offsetof(kina_library, reset_state))
+
+/* Whether a library has `has_lost_state` and `expectations`. */
+#define KINA_CHECKS_MODEL(library) ((library)->size > offsetof(kina_library, expectations))
 
 /* Whether a library has the functions from `open_device` to `wait`. */
 #define KINA_HAS_DEVICE_TENSORS(library)                                                           \

@@ -71,6 +71,10 @@ kina_status kina_rt_read_state(kina_context *context, int32_t entry, int32_t arg
 kina_status kina_rt_write_state(kina_context *context, int32_t entry, int32_t argument,
                                 const void *from);
 kina_status kina_rt_reset_state(kina_context *context, int32_t entry);
+int32_t kina_rt_has_lost_state(const kina_context *context);
+
+/* A call says this before it first writes to its state. */
+void kina_rt_change_state(kina_context *context);
 
 /* An initialiser calls this once it has read a constant argument, or written a prepared value, for
    the last time. A prepared value may then move. */

@@ -27,6 +27,7 @@ static llvm::Error withFlags(Command command, llvm::Error (*execute)(const Flags
     return listed.takeError();
   llvm::append_range(options.constantNames, *listed);
   options.storedTypes.merge(storedTypesIn(flags->parameterPaths));
+  flags->settings.checkedParameters = flags->parameterPaths;
   // A library has every public function, unless a flag is about the arguments of one.
   options.allowManyEntries = (command == Command::Compile || command == Command::Check) &&
                              options.constants.empty() && options.constantNames.empty() &&

@@ -2,6 +2,7 @@
 #include "codegen/host/Descriptor.h"
 
 #include "codegen/host/Sizes.h"
+#include "core/Expectations.h"
 #include "core/State.h"
 #include "kina/generated.h"
 #include "support/TensorFiles.h"
@@ -109,8 +110,9 @@ private:
     for (StringRef name : {"open_device", "bind_placed", "call_placed", "device_allocate",
                            "device_free", "upload", "download", "wait"})
       fields.push_back(usesGpu() ? runtime(name) : null);
-    for (StringRef name : {"read_state", "write_state", "reset_state"})
+    for (StringRef name : {"read_state", "write_state", "reset_state", "has_lost_state"})
       fields.push_back(runtime(name));
+    fields.push_back(library.text(expectationsOf(entries.front().function->getParentOp())));
     return record(fields);
   }
 
@@ -206,6 +208,27 @@ findLastUses(const Plan &plan, func::FuncOp initializer, const Signature &signat
         (signature.arguments[position].isConstant && readsElements(initializer, position)))
       positions[step].push_back(int64_t(position));
   return positions;
+}
+
+const Step *findFirstChangeOfState(const Plan &plan, const Signature &signature) {
+  DenseSet<std::pair<Buffer::Kind, int64_t>> state;
+  for (auto [position, argument] : llvm::enumerate(signature.arguments)) {
+    if (argument.isState) {
+      state.insert({Buffer::Kind::Argument, position});
+      state.insert({Buffer::Kind::Result, *argument.donatedTo});
+    }
+  }
+  if (state.empty())
+    return nullptr;
+  for (const Step &step : plan.steps) {
+    bool changes = false;
+    forEachUse(plan, step, [&](const Buffer *buffer, bool isWritten) {
+      changes |= isWritten && buffer && state.contains({buffer->kind, buffer->place});
+    });
+    if (changes)
+      return &step;
+  }
+  return nullptr;
 }
 
 SmallVector<Value> valuesWrittenBy(const Step &step) {

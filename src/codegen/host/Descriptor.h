@@ -13,6 +13,9 @@ void describeLibrary(Library &library, ArrayRef<EntryCode> entries);
 DenseMap<const Step *, SmallVector<int64_t>>
 findLastUses(const Plan &plan, func::FuncOp initializer, const Signature &signature);
 
+/// The first top-level step of an entry that writes to its state, or null.
+const Step *findFirstChangeOfState(const Plan &plan, const Signature &signature);
+
 /// The tensors that a step stores, other than in its regions.
 SmallVector<Value> valuesWrittenBy(const Step &step);
 

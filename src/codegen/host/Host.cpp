@@ -49,6 +49,8 @@ public:
       copyDonations();
     if (isInitializer)
       lastUses = findLastUses(plan, function, *entry->signature);
+    else
+      firstChangeOfState = findFirstChangeOfState(plan, *entry->signature);
     emitSteps(plan.steps);
     if (!isInitializer)
       reportDynamicResults(function.front().getTerminator()->getOperands());
@@ -199,6 +201,8 @@ private:
 
   void emitSteps(const std::vector<Step> &steps) {
     for (const Step &step : steps) {
+      if (&step == firstChangeOfState)
+        b.callExternal("kina_rt_change_state", b.getVoidTy(), {context});
       for (const Transfer &each : step.transfers)
         transfer(step, each);
       if (offload)
@@ -454,6 +458,7 @@ private:
   DenseMap<Value, Reg> scalars;
   /// What an initialiser is done with after each step.
   DenseMap<const Step *, SmallVector<int64_t>> lastUses;
+  const Step *firstChangeOfState = nullptr;
   /// Of arguments and of what loops and branches pass on.
   DenseMap<Value, SmallVector<Reg>> dynamicSizes;
   /// For buffers whose address is known only at run time.

@@ -5,6 +5,7 @@
 
 namespace kina::lang {
 
+void defineCheckpoints(Elaborator &e);
 void defineCollectives(Elaborator &e);
 void defineContractions(Elaborator &e);
 void defineDerivatives(Elaborator &e);

@@ -18,9 +18,9 @@ Elaborator::Elaborator(Reporter &reporter, MLIRContext &context, ImportFn import
   globals["nan"] = make<NumberTerm>(std::numeric_limits<double>::quiet_NaN());
   for (auto [i, name] : llvm::enumerate(kElementNames))
     globals[name] = make<TypeTerm>(make<TensorTerm>(Element(i), Shape()));
-  for (auto *family :
-       {defineCollectives, defineContractions, defineDerivatives, defineElementwise, defineIndexing,
-        defineIo, defineLoops, defineRandom, defineReductions, defineShapes, defineWindows})
+  for (auto *family : {defineCheckpoints, defineCollectives, defineContractions, defineDerivatives,
+                       defineElementwise, defineIndexing, defineIo, defineLoops, defineRandom,
+                       defineReductions, defineShapes, defineWindows})
     family(*this);
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/Builder.h"
 #include "core/CallbackOps.h"
+#include "core/Expectations.h"
 #include "support/Diagnostics.h"
 #include "support/Signature.h"
 
@@ -75,6 +76,7 @@ void lower(SaveOp save) {
 void lower(LoadOp load) {
   Request request(load);
   request.addFile(load.getPath(), load.getNames(), load.getNumResults());
+  request.addString(expectationsOf(load));
   // A mapping lasts for the whole call, so a load that may repeat copies instead.
   bool maps = load.getOnce() || !load->getParentOfType<LoopLikeOpInterface>();
   request.send(maps ? "kina_rt_map" : "kina_rt_load", load.getIsUnsigned(), /*lends=*/maps);
