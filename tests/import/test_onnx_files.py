@@ -40,6 +40,14 @@ def test_weights_may_be_replaced(layer):
         package.compile(layer, parameters={"bias": B})
 
 
+def test_a_weight_that_gives_a_shape_may_not_change(tmp_path):
+    text = "(float[1, 1, 2] x) => (float[] y) { y = Resize(x, , scales) }"
+    path, x = save(tmp_path, text, scales=np.float32([1, 1, 2])), np.float32([[[3, 4]]])
+    assert package.compile(path)(x).tolist() == [[[3, 3, 4, 4]]]
+    with pytest.raises(package.Error, match="'scales', which must keep its value"):
+        package.compile(path, parameters={"scales": np.float32([1, 1, 3])})(x)
+
+
 def test_inputs_and_outputs_go_by_name(layer, tmp_path):
     np.save(tmp_path / "x.npy", X)
     flags = "--input=shift=2x1xf32=1", "--input=x=@x.npy", "--output=z=@z.npy"

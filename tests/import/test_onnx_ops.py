@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import normal
+from harness import kina, normal, run_file
 from onnx_cases import all_cases, run_case
 from onnx_models import assert_matches_peer, core_of, save
 from onnx_table import PAGE, page_with_current_ops
@@ -107,6 +107,39 @@ def test_windows_over_dynamic_images(tmp_path, node):
     text = f"(float[n, 2, h, v] x) => (float[] y) {{ y = {node} }}"
     path = save(tmp_path, text, w=normal(2, 2, 3, 3), scales=np.float32([1, 1, 1.5, 2]))
     assert_matches_peer(path, normal(2, 2, 7, 8))
+
+
+@pytest.mark.parametrize("size", ["5", "n"])
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_never_lengthens_a_transposed_convolution(tmp_path, mode, size):
+    node = f'ConvTranspose<auto_pad = "{mode}", strides = [4, 2]>(x, w)'
+    text = f"(float[1, 2, {size}, 3] x) => (float[] y) {{ y = {node} }}"
+    assert_matches_peer(save(tmp_path, text, w=normal(2, 3, 2, 3)), normal(1, 2, 5, 3))
+
+
+@pytest.mark.parametrize("is_static", [True, False])
+def test_a_dilated_average_is_refused_only_where_runtimes_disagree(tmp_path, is_static):
+    def pool(length: int):
+        return save(
+            tmp_path,
+            f"""(float[1, 2, {length if is_static else "n"}] x) => (float[] y) {{
+              y = AveragePool<kernel_shape = [3], strides = [2], dilations = [2], pads = [1, 1],
+                              ceil_mode = 1, count_include_pad = 1>(x) }}""",
+        )
+
+    assert_matches_peer(pool(9), normal(1, 2, 9))
+    assert "runtimes disagree" in kina("run", pool(8), "--input=1x2x8xf32=1", status=1).stderr
+
+
+def test_a_loop_without_a_condition_runs_its_whole_count(tmp_path):
+    """The standard says that the body's condition is then ignored. ONNX Runtime obeys it."""
+    text = """(float[2] x) => (float[] y) <int64 count = {3}> {
+      y = Loop(count, , x) <body = turn (int64 i, bool on, float[] v) => (bool off, float[] w) {
+        off = Less(i, i)
+        w = Add(v, v)
+      }>
+    }"""
+    assert run_file(save(tmp_path, text), [np.float32([1, 2])], 1)[0].tolist() == [8, 16]
 
 
 @pytest.mark.parametrize("limit", [0.5, 9.0, 1e9])

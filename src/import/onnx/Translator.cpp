@@ -16,13 +16,8 @@ constexpr size_t kMostNodes = limits::kMostOps / 10;
 
 Translator::Translator(const Model &model, func::FuncOp entry)
     : g(entry, /*remembersSizes=*/true),
-      elements(g,
-               [this](Value value) {
-                 const TensorProto *weight = weights.lookup(value);
-                 return weight && staticCount({&g, value}) <= kLongestList ? readElements(*weight)
-                                                                           : nullptr;
-               }),
-      broadcaster(g), model(model), reader(model), opsets(&model.opsets) {
+      elements(g, [this](Value value) { return fixWeight(value); }), broadcaster(g), model(model),
+      reader(model), opsets(&model.opsets) {
   g.b.setInsertionPointToEnd(&entry.front());
 }
 
@@ -83,6 +78,19 @@ DenseElementsAttr Translator::readElements(const TensorProto &tensor) {
   }
   return denseFromBytes(RankedTensorType::get(value->sizes(), dtypeOf(value->element())),
                         {value->data(), size_t(value->byteSize())});
+}
+
+DenseElementsAttr Translator::fixWeight(Value value) {
+  const TensorProto *weight = weights.lookup(value);
+  if (!weight || staticCount({&g, value}) > kLongestList)
+    return nullptr;
+  DenseElementsAttr original = readElements(*weight);
+  if (checkedWeights.insert({value, g.b.getInsertionBlock()}).second) {
+    Tensor changes = unequal(Tensor{&g, value}, literal(original)).to(g.int64).sum({});
+    g.check(equal(changes, 0), "takes a shape from the weight '" + weightName(*weight) +
+                                   "', which must keep its value in the model");
+  }
+  return original;
 }
 
 Tensor Translator::literal(DenseElementsAttr elements) {

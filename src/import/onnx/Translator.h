@@ -85,6 +85,8 @@ private:
   /// Says in the type what is known of the sizes, and works out a lone integer or constant.
   Tensor settle(const Tensor &tensor);
   DenseElementsAttr readElements(const TensorProto &tensor);
+  /// The value in the file of a short weight, and else null. A call checks that it has no other.
+  DenseElementsAttr fixWeight(Value value);
   /// From the form that `storedTypeOf` describes.
   Tensor unpacked(const TensorProto &tensor, const Tensor &stored);
 
@@ -92,6 +94,7 @@ private:
   DataReader reader;
   std::vector<llvm::StringMap<Datum>> scopes{1};
   DenseMap<Value, const TensorProto *> weights;
+  DenseSet<std::pair<Value, Block *>> checkedWeights;
   const Opsets *opsets;
   /// Inside a function: its caller's attributes, then its defaults.
   std::vector<AttributeProto> given;

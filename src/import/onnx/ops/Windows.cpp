@@ -116,6 +116,8 @@ static Tensor convolveByPhases(const Tensor &x, const Tensor &weights, Window wi
 }
 
 /// Its padding cuts the result. That may instead be given a shape, from which the padding follows.
+/// Only such a shape lengthens the result: SAME never does, in the standard's shape inference or in
+/// other runtimes.
 static Tensor convolveTransposed(Node &n) {
   Graph &g = n.g;
   Tensor x = n[0];
@@ -132,7 +134,7 @@ static Tensor convolveTransposed(Node &n) {
               "needs static sizes to reach its output_shape");
     Int cut = greatest(total, 0);
     window.low[dim] = mode == "SAME_UPPER" ? cut / 2 : cut - cut / 2;
-    window.high[dim] = total - window.low[dim];
+    window.high[dim] = (shape.size() >= count ? total : cut) - window.low[dim];
   }
   int64_t groups = n.count("group", 1);
   bool hasPhases = groups == 1 && !staticCount(x) && !g.hasFailed;
@@ -162,6 +164,17 @@ Tensor sumWindows(const Tensor &x, Window window) {
                 x.dtype());
 }
 
+/// The standard's own cases count the taps of a dilated window that lie beyond the padding, and
+/// other runtimes do not. Either average would be wrong for some model.
+static void refuseOverhang(const Tensor &x, const Window &given, const Tensor &sums) {
+  for (auto [dim, stride] : llvm::enumerate(given.strides)) {
+    Int room = x.size(dim + 2) + given.low[dim] + given.high[dim] - given.reach(dim) - 1;
+    x.graph->checkAtMost((sums.size(dim + 2) - 1) * stride, room,
+                         "has a dilated window that ceil_mode takes past its padding, where "
+                         "runtimes disagree on what count_include_pad means");
+  }
+}
+
 Tensor averageWindows(Node &n, const Tensor &x) {
   Window given(n, x, n.integers("kernel_shape")), window = roundedUp(n, given);
   Tensor sums = sumWindows(x, window);
@@ -169,10 +182,10 @@ Tensor averageWindows(Node &n, const Tensor &x) {
   bool hangsOver = !llvm::equal(given.high, window.high, std::mem_fn(&Int::isSameAs));
   bool isPadded =
       !llvm::all_of(join(given.low, given.high), [](const Int &each) { return each.is(0); });
-  // What hangs over is no padding, but the standard's own cases count it in a dilated window.
-  bool isDilated = llvm::any_of(window.dilations, [](int64_t each) { return each > 1; });
-  if (countsPadding ? !hangsOver || isDilated : !hangsOver && !isPadded)
+  if (!hangsOver && (countsPadding || !isPadded))
     return sums / product(intsOf(window.kernel));
+  if (countsPadding && llvm::any_of(window.dilations, [](int64_t each) { return each > 1; }))
+    refuseOverhang(x, given, sums);
   // Each window's count is the same sum, over ones where the elements count.
   for (auto [low, high, own] : llvm::zip_equal(window.low, window.high, given.high))
     std::tie(low, high) = std::pair(Int(0), high - own);
