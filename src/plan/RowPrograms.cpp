@@ -21,10 +21,10 @@ static int64_t matrixBytes(Value packed) {
              : ShapedType::getNumElements(matrix) * elementBytes(type.getElementType());
 }
 
-/// A batch of matrices, as in attention, may spill to the next cache: the alternative is to store a
-/// result that is larger still.
+/// A batch of matrices, as in Winograd's form, may spill to the next cache: the alternative is to
+/// store a result that is larger still.
 static int64_t budgetFor(Value packed, int64_t cacheBytes) {
-  return panelsOf(packed).getDim() > 0 ? 4 * cacheBytes : cacheBytes * 5 / 8;
+  return panelsOf(packed).getDim() > 0 ? 2 * cacheBytes : cacheBytes * 5 / 8;
 }
 
 bool fitsRowProgram(Value packed, int64_t cacheBytes) {

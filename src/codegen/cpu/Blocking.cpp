@@ -101,13 +101,20 @@ Blocking chooseBlocking(const CpuTarget &target, const ProductShape &product) {
   if (!product.hasStaticRows)
     mostPanels =
         std::min(mostPanels, std::max(kFewestColumns / width, product.batch * panels / kFewTasks));
+  // Every task of a deep product reads its panels from further away than the cache, so narrow
+  // blocks make tasks more cheaply than short ones.
+  constexpr int64_t kMostTiles = 32, kMostKeptTiles = 24, kDeepTasks = 12;
+  if (result.depthPerPass) {
+    int64_t rowBlocks = llvm::divideCeil(tiles, kMostKeptTiles);
+    mostPanels = std::min(mostPanels, std::max(kFewestColumns / width,
+                                               product.batch * rowBlocks * panels / kDeepTasks));
+  }
   // A single tile reads each panel once, so it gains nothing from a block of them.
   result.panelsPerTask = tiles == 1 ? 1 : evenPart(panels, mostPanels);
-  constexpr int64_t kMostTiles = 32, kMostKeptTiles = 24;
   int64_t blocks = product.batch * llvm::divideCeil(panels, result.panelsPerTask);
   int64_t mostTiles = tiles * blocks / kWantedTasks;
   if (result.depthPerPass)
-    mostTiles = std::clamp<int64_t>(4 * mostTiles, 1, kMostKeptTiles);
+    mostTiles = std::clamp<int64_t>(tiles * blocks / kFewTasks, 1, kMostKeptTiles);
   result.tilesPerTask = evenPart(tiles, std::min(mostTiles, kMostTiles));
   return result;
 }

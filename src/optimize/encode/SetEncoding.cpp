@@ -201,7 +201,7 @@ private:
     int64_t columns = extentOf(columnLoop);
     bool isTransposed = rowLoops.size() == 1 && contiguousLoopOf(side) == rowLoops[0];
     if ((isTransposed && (needsCast || columns < 0 || columns > 2 * tile.columns)) ||
-        repaysRowPanels(side))
+        repaysRowPanels(side, tile))
       return packer.packRows(side, tile.rows);
     if (needsCast)
       return packer.pack(side, contraction.reductionLoops.back(), /*width=*/1, /*widens=*/true);
@@ -209,12 +209,15 @@ private:
   }
 
   /// A tile is a few percent faster with its rows in one stream, and a tenth faster if they would
-  /// otherwise all fall into the same cache sets. Enough columns repay the copy.
-  bool repaysRowPanels(int side) {
+  /// otherwise all fall into the same cache sets. Enough columns repay the copy. A wide tile
+  /// reads its rows so slowly that it gains nothing.
+  bool repaysRowPanels(int side, RegisterTile tile) {
     constexpr int64_t kCacheSetBytes = 4096, kFewestColumns = 2048, kFewestRows = 24;
     ArrayRef<int64_t> rowLoops = contraction.freeLoops[side];
     int64_t rows = extentOf(rowLoops), columns = extentOf(columnLoop);
     int64_t rowBytes = extentOf(contraction.reductionLoops) * elementBytes(element);
+    if (tile.columns * elementBytes(element) > 2 * kCacheLine)
+      return false;
     // A small matrix may join a row program instead.
     if ((rows >= 0 && rows < kFewestRows) || rowBytes < 0 || columns * rowBytes <= target.l2Bytes ||
         (rowLoops.size() > 1 && (rows < 0 || !isa<BlockArgument>(contraction.factors[side]))))
