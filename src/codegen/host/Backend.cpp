@@ -58,8 +58,8 @@ static void splitLongBlocks(llvm::Function &function) {
     llvm::BlockAddress::get(cut->getParent()->splitBasicBlock(cut));
 }
 
-/// LLVM's usual code generation, less its instruction scheduler. That moves a tile's loads early
-/// and so spills its accumulators, and the processor reorders well enough by itself.
+/// LLVM's usual code generation, less its instruction schedulers. They move a tile's loads early
+/// and so spill its accumulators, and the processor reorders well enough by itself.
 static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
                             llvm::raw_pwrite_stream &out, llvm::CodeGenFileType type,
                             FoldedTernaryLogic &ternaryLogic) {
@@ -69,6 +69,7 @@ static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
   config->setDisableVerify(true);
 
   config->disablePass(&llvm::MachineSchedulerID);
+  config->disablePass(&llvm::PostRASchedulerID);
   // This one regroups a tile's integer sums into trees, which spill too.
   config->disablePass(&llvm::MachineCombinerID);
   passes.add(config);
