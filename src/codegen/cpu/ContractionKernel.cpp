@@ -135,9 +135,6 @@ private:
         if (knownValue(rowCount).value_or(1) % rows != 0 || !knownValue(rowCount))
           height = b.minimum(b.CreateSub(rowCount, firstRow.value(b, 1)), height);
 
-        Index ahead = prefetchDistance(
-            *this, b.add(b.multiply(rowBlock, b.size(blocking.tilesPerTask)), tile), pass,
-            passCount);
         forEachTileHeight(height, [&](const Index &skipped, int64_t tileRows) {
           std::vector<Indices> rowPoints = rowsOfTile(firstRow.plus(b, skipped), tileRows);
           Index firstSum = tileSums.plus(b, skipped * blockColumns());
@@ -147,8 +144,9 @@ private:
             b.branch(isLastPass, [&] { prefetchEpilogue(rowPoints); });
             if (ownPanels.memory)
               prefetchNextPass(pass, tile);
-            (quantizedOperand(1) ? emitQuantizedTile : emitTile)(
-                *this, {rowPoints, pass, Index::of(panel), firstSum.plus(b, column), ahead});
+            (quantizedOperand(1) ? emitQuantizedTile
+                                 : emitTile)(*this, {rowPoints, rowBlock, tile, pass, isLastPass,
+                                                     Index::of(panel), firstSum.plus(b, column)});
           });
         });
         b.branch(isLastPass, [&] { emitEpilogue(firstRow, height, columnBlock, tileSums); });
@@ -242,8 +240,6 @@ private:
       sum = add(b.splat(start, lanes), sum);
     elements.store(point, elements.storedValues(point, sum));
   }
-
-  Reg rowCount = nullptr;
 };
 
 } // namespace

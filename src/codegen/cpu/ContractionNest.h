@@ -1,5 +1,5 @@
 // What the parts of a contraction's emitter share. ContractionKernel.cpp has its tasks and
-// epilogue, ContractionTile.cpp its innermost loop, and ContractionMask.cpp what a mask saves.
+// epilogue, ContractionTile.cpp its innermost loop, and Lookahead.cpp its prefetches.
 #pragma once
 
 #include "codegen/cpu/Blocking.h"
@@ -58,6 +58,7 @@ struct ContractionNest {
   SmallVector<int64_t> rowLoops, batchLoops;
 
   Blocking blocking{};
+  Reg rowCount = nullptr;
   /// The scratch memory that tiles leave their sums in.
   Reg sums = nullptr;
   /// Has no memory unless the task packs for itself.
@@ -68,20 +69,18 @@ struct ContractionNest {
 struct Tile {
   /// For each row, the indices of the row loops.
   ArrayRef<Indices> rows;
-  Reg pass;
+  /// Its task's block of rows, and its own number within that.
+  Reg rowBlock, number;
+  Reg pass, isLastPass;
   /// Within the task's block.
   Index panel;
   /// Where it lies in the nest's `sums`.
   Index firstSum;
-  /// From `prefetchDistance`.
-  Index ahead;
 };
 
 /// Adds the tile's products to those of earlier passes.
 void emitTile(ContractionNest &nest, const Tile &tile);
 /// Writes the sums of the whole depth.
 void emitQuantizedTile(ContractionNest &nest, const Tile &tile);
-/// How far past a panel's current step tile number `tile` prefetches, in bytes.
-Index prefetchDistance(ContractionNest &nest, Reg tile, Reg pass, Reg passCount);
 
 } // namespace kina::cpu

@@ -1,35 +1,10 @@
 // The register tile. Each step loads one row of a panel, and broadcasts one element of each of the
 // tile's rows against it.
 
-#include "codegen/cpu/ContractionNest.h"
 #include "codegen/cpu/Dots.h"
+#include "codegen/cpu/Lookahead.h"
 
 namespace kina::cpu {
-
-static int64_t packedElementBytes(ContractionNest &nest) {
-  return elementBytes(getElementTypeOrSelf(nest.packedOperand()));
-}
-
-/// Tiles take turns at the cache lines of the block that comes next, so that it arrives from memory
-/// while this one is used.
-Index prefetchDistance(ContractionNest &nest, Reg tile, Reg pass, Reg passCount) {
-  CodeBuilder &b = nest.b;
-  const Blocking &blocking = nest.blocking;
-  ArrayRef<int64_t> reduction = nest.contraction.reductionLoops;
-  int64_t stepBytes = blocking.tile.columns * packedElementBytes(nest);
-  Reg panelBytes = b.multiply(b.product(nest.sizesOf(reduction)), b.size(stepBytes));
-  Reg distance = b.multiply(panelBytes, b.size(blocking.panelsPerTask));
-  if (blocking.depthPerPass) {
-    Reg passBytes = b.multiply(b.product(nest.sizesOf(reduction.drop_front())),
-                               b.size(blocking.depthPerPass * stepBytes));
-    Reg nextBlock = b.CreateSub(distance, b.multiply(pass, passBytes));
-    distance =
-        b.CreateSelect(b.CreateICmpEQ(b.add(pass, b.size(1)), passCount), nextBlock, passBytes);
-  }
-  int64_t lines = llvm::divideCeil(kUnroll * stepBytes, kCacheLine);
-  return Index::of(
-      b.add(distance, b.multiply(b.CreateURem(tile, b.size(lines)), b.size(kCacheLine))));
-}
 
 namespace {
 
@@ -48,35 +23,26 @@ public:
     if (nest.rowLoops.size() > 1)
       tileDepth = b.currentDepth();
 
-    // The processor streams for a single tile by itself.
-    bool prefetches = comesFromMemory() && !isOnlyTile();
+    Value packed = nest.packedOperand();
+    Lookahead lookahead(nest, tile, packed,
+                        kUnroll * vectors * lanes * elementBytes(getElementTypeOrSelf(packed)));
     int64_t step = 0;
     forEachStep(reduction, [&] {
       loops[nest.columnLoop] = firstColumn;
-      if (step++ % kUnroll == 0 && prefetches)
-        prefetch();
+      if (step++ % kUnroll == 0)
+        lookahead.fetch();
       emitStep();
     });
     storeSums();
   }
 
 private:
-  bool comesFromMemory() {
-    int64_t bytes = estimateProduct(sizesOf(nest.packedOperand())) * packedElementBytes(nest);
-    return bytes >= b.target.l2Bytes && !nest.scope.firstRow && !nest.packsInTask();
-  }
-
-  /// A dynamic number of rows that ends in a short tile most likely has no other.
-  bool isOnlyTile() const {
-    return nest.hasStaticRows() ? nest.estimate(nest.rowLoops) <= nest.blocking.tile.rows
-                                : 2 * std::ssize(tile.rows) <= nest.blocking.tile.rows;
-  }
-
   void forEachStep(ArrayRef<int64_t> rest, function_ref<void()> body) {
     if (rest.empty())
       return body();
     int64_t loop = rest.front(), copies = rest.size() == 1 ? kUnroll : 1;
-    if (reduction.size() == 1 && knownValue(nest.sizes[loop]) && isOnlyTile() && comesFromMemory())
+    if (reduction.size() == 1 && knownValue(nest.sizes[loop]) && isOnlyTile(nest, tile) &&
+        comesFromMemory(nest, nest.packedOperand()))
       return forEachStepInParts(loop, body);
     Chunk chunk;
     if (nest.blocking.depthPerPass && loop == reduction.front())
@@ -101,17 +67,6 @@ private:
       loops[loop] = first.plus(b, part * kMemoryStreams).plus(b, Index::of(step));
       body();
     });
-  }
-
-  void prefetch() {
-    Value packed = nest.packedOperand();
-    AffineMap map = nest.generic.getIndexingMapsArray()[1];
-    Indices indices;
-    for (unsigned dim = 0; dim < map.getNumResults(); ++dim)
-      indices.push_back(loops[map.getDimPosition(dim)]);
-    Index here = offsetOf(nest.scope, packed, indices, 1) * packedElementBytes(nest);
-    Reg base = nest.scope.address(nest.scope.plan.placeOf(packed));
-    b.prefetch(here.plus(b, tile.ahead).addressIn(b, base, 1));
   }
 
   void emitStep() {

@@ -7,8 +7,8 @@
 // With f32 rows, a field becomes a float in two ops, which run beside the multiply-adds. With rows
 // of bytes, a dot instruction takes four fields at once, and the row's scale joins the weights'.
 
-#include "codegen/cpu/ContractionNest.h"
 #include "codegen/cpu/Dots.h"
+#include "codegen/cpu/Lookahead.h"
 #include "codegen/cpu/Vectorize.h"
 #include "codegen/kernel/NarrowFloat.h"
 
@@ -27,7 +27,9 @@ public:
         firstColumn(nest.loops[nest.columnLoop]), lanes(b.target.lanes(4)),
         vectors(nest.blocking.tile.columns / lanes), height(std::ssize(tile.rows)),
         bits(int64_t(weights.getBits())), centre(int64_t(weights.getCentre())),
-        floats(b.registerType(nest.element, lanes)) {}
+        floats(b.registerType(nest.element, lanes)),
+        lookahead(nest, tile, weights.getWords(),
+                  vectors * b.target.vectorBytes * (bytes ? bits / 4 : 1)) {}
 
   void run() {
     // Short enough for an accurate f32 sum.
@@ -122,6 +124,7 @@ private:
     int64_t perWord = 32 / bits;
     b.repeat(b.size(span / perWord), [&](Reg within) {
       Index word = (currentSpan * (span / perWord)).plus(b, Index::of(within));
+      lookahead.fetch();
       SmallVector<Reg> stored, factors(vectors);
       for (int64_t vector = 0; vector < vectors; ++vector)
         stored.push_back(loadWeights(weights.getWords(), vector, word));
@@ -178,6 +181,7 @@ private:
     constexpr int64_t kQuadsPerRound = 2;
     b.repeat(b.size(span / 4 / kQuadsPerRound), [&](Reg within) {
       Index round = (currentSpan * (span / 4 / kQuadsPerRound)).plus(b, Index::of(within));
+      lookahead.fetch();
       SmallVector<Reg> stored(vectors), quads(vectors);
       for (int64_t quad = 0; quad < kQuadsPerRound; ++quad) {
         for (auto [vector, word] : llvm::enumerate(stored)) {
@@ -239,6 +243,7 @@ private:
   Index firstColumn;
   int64_t lanes, vectors, height, bits, centre, span = 0;
   llvm::Type *floats;
+  Lookahead lookahead;
   Index currentSpan, currentGroup;
 };
 
