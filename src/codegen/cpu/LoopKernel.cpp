@@ -1,6 +1,7 @@
 // Maps, reductions and row programs: each stage is a loop nest with its vector dimension innermost.
 
 #include "codegen/cpu/JammedRows.h"
+#include "codegen/cpu/Streaming.h"
 #include "plan/Jam.h"
 
 #include <numeric>
@@ -275,7 +276,8 @@ private:
     for (Value tensor : streams) {
       const Buffer *buffer = scope.plan.placeOf(tensor);
       int64_t bytes = elementBytes(getElementTypeOrSelf(tensor));
-      if (buffer->kind == Buffer::Kind::Row || sizesOf(tensor) != stage.domain ||
+      if (buffer->kind == Buffer::Kind::Row || scope.streamed.contains(buffer) ||
+          sizesOf(tensor) != stage.domain ||
           estimateProduct(stage.domain) * bytes < 2 * b.target.l2Bytes)
         continue;
       Reg base = scope.address(buffer);
@@ -302,6 +304,7 @@ private:
 } // namespace
 
 void emitLoopKernel(KernelScope &scope) {
+  chooseStreamedBuffers(scope);
   if (llvm::any_of(scope.kernel.stages,
                    [&](const Stage &stage) { return takesBlocksOfRows(scope.kernel, stage); }))
     LoopKernelEmitter(scope).emitTiledRowProgram();
@@ -309,6 +312,7 @@ void emitLoopKernel(KernelScope &scope) {
     LoopKernelEmitter(scope).emitRowProgram();
   else
     LoopKernelEmitter(scope).emitSingleStage(scope.kernel.stages[0]);
+  finishStreams(scope);
 }
 
 } // namespace kina::cpu

@@ -235,9 +235,28 @@ Reg loadClamped(Scope &scope, Value tensor, Indices indices, const ClampedIndex 
 void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices, int64_t width) {
   if (scope.onlyPrefetches)
     return prefetchTensor(scope, tensor, indices, width);
-  Reg base = scope.address(scope.plan.placeOf(tensor));
-  storeElements(scope.b, value, base, offsetOf(scope, tensor, indices, width),
-                getElementTypeOrSelf(tensor), width);
+  CodeBuilder &b = scope.b;
+  const Buffer *buffer = scope.plan.placeOf(tensor);
+  Type element = getElementTypeOrSelf(tensor);
+  Reg base = scope.address(buffer);
+  Index offset = offsetOf(scope, tensor, indices, width);
+  auto store = [&] { storeElements(b, value, base, offset, element, width); };
+  if (!scope.streamed.contains(buffer) || offset.stride() != 1 || isa<ComplexType>(element) ||
+      width * elementBytes(element) % kCacheLine != 0)
+    return store();
+  // The caller's memory, or a row of it, may start anywhere.
+  Reg address = offset.lane(b, 0).addressIn(b, base, elementBytes(element));
+  Reg withinLine = b.CreateAnd(b.CreatePtrToInt(address, b.getInt64Ty()), kCacheLine - 1);
+  b.branch(
+      b.CreateIsNull(withinLine),
+      [&] {
+        Reg lines = b.CreateZExtOrBitCast(b.splat(value, width), memoryType(b, element, width));
+        b.CreateAlignedStore(lines, address, llvm::Align(kCacheLine))
+            ->setMetadata(
+                llvm::LLVMContext::MD_nontemporal,
+                llvm::MDNode::get(b.getContext(), llvm::ConstantAsMetadata::get(b.getInt32(1))));
+      },
+      store);
 }
 
 } // namespace kina::cpu

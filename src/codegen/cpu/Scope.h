@@ -38,6 +38,8 @@ public:
   /// Turns each load and store of a tensor into a prefetch, if it is large, and the loaded value
   /// into zero. Any index is then safe.
   bool onlyPrefetches = false;
+  /// The buffers whose whole cache lines are written past the caches (Streaming.h).
+  DenseSet<const Buffer *> streamed;
 };
 
 } // namespace kina::cpu

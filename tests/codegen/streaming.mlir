@@ -1,0 +1,18 @@
+// Only a kernel that would fill the last cache writes past it, and then it ends with a fence.
+// RUN: kina compile %s --function=large --emit=asm -o - --triple=x86_64-linux-gnu --cpu=x86-64-v3 | FileCheck %s --check-prefix=LARGE
+// RUN: kina compile %s --function=smaller --emit=asm -o - --triple=x86_64-linux-gnu --cpu=x86-64-v3 | FileCheck %s --check-prefix=SMALLER
+
+// LARGE: vmovntps
+// LARGE: sfence
+func.func @large(%x: tensor<3200000xf32>) -> tensor<3200000xf32> {
+  %0 = stablehlo.multiply %x, %x : tensor<3200000xf32>
+  return %0 : tensor<3200000xf32>
+}
+
+// SMALLER-NOT: vmovnt
+// SMALLER: vmulps
+// SMALLER-NOT: vmovnt
+func.func @smaller(%x: tensor<3100000xf32>) -> tensor<3100000xf32> {
+  %0 = stablehlo.multiply %x, %x : tensor<3100000xf32>
+  return %0 : tensor<3100000xf32>
+}
