@@ -44,6 +44,14 @@ def test_symbolic_transformer_block(target):
         check(text, transformer_block, normal(*shape), *weights, target=target)
 
 
+@pytest.mark.parametrize("name", ["sinh", "cosh", "arcsinh", "arccosh"])
+def test_functions_in_composites_keep_their_accuracy(name):
+    x = np.linspace(1.5, 89.4, 200, dtype=np.float32)
+    [result] = run_text(export_text(getattr(jnp, name), "n"), [x], 1)
+    exact = getattr(np, name)(x.astype(np.float64))
+    np.testing.assert_array_max_ulp(result, exact.astype(np.float32), 4)
+
+
 def test_symbolic_sizes_in_every_family(target):
     def function(x, y):
         n = x.shape[0]

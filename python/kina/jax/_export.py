@@ -100,7 +100,7 @@ def _to_numpy(value: Any) -> NDArray[Any]:
 
 def _lower(closed: Any, weights: dict[int, Any], donated: list[int]) -> str:
     main, examples = with_weights_as_arguments(closed, weights)
-    # Only symbolic sizes need `jax.export`, which refuses callbacks and spells out `sinh` coarsely.
+    # Only symbolic sizes need `jax.export`, which refuses callbacks.
     if not any(jax.export.is_symbolic_dim(size) for type in examples for size in type.shape):
         return lower(closed, weights, donated)
     jitted = jax.jit(main, keep_unused=True, donate_argnums=donated)

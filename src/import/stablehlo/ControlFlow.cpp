@@ -80,12 +80,13 @@ static LogicalResult lowerCase(HloOp &op) {
 }
 
 static LogicalResult lowerComposite(HloOp &op) {
-  // Kina's erf is more accurate than the polynomial that it decomposes to, and its top-k is faster
-  // than the sort.
+  // `jax.export` wraps CHLO's ops in composites. Kina's functions are more accurate than their
+  // decompositions, and its top-k is faster. Other ops' attributes change their form on the way.
   StringRef name = op.word("name");
-  if (name == "chlo.erf" || name == "chlo.top_k")
-    return applyRule(*findRule(name), op);
-  if (const Rule *own = name.starts_with("kina.") ? findRule(name) : nullptr)
+  auto attributes = dyn_cast_or_null<DictionaryAttr>(op.attribute("composite_attributes"));
+  bool isKnown = name.starts_with("kina.") || name == "chlo.top_k" ||
+                 (name.starts_with("chlo.") && (!attributes || attributes.empty()));
+  if (const Rule *own = isKnown ? findRule(name) : nullptr)
     return applyRule(*own, op);
   FailureOr<Region *> body = op.importer.findBody(op.attribute("decomposition"));
   KINA_TRY(body);
