@@ -281,6 +281,17 @@ def test_factorisations(target, x64, dtype):
     assert_matches_jax(function, *arguments, target=target, atol=20 * np.finfo(dtype).eps)
 
 
+def test_the_digamma_of_newer_jax_is_infinite_at_zero(target):
+    text = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = stablehlo.custom_call @cpu_digamma_ffi(%x) : (tensor<4xf32>) -> tensor<4xf32>
+      return %y : tensor<4xf32>
+    }"""
+    x = np.float32([0, -0.0, -1, np.inf])
+    np.testing.assert_array_equal(
+        run_text(text, [x], 1, target=target)[0], scipy.special.digamma(x)
+    )
+
+
 def test_ops_that_newer_jax_writes(target):
     real, wide = "tensor<3xf32>", "tensor<3xcomplex<f32>>"
     types = ", ".join([real] * 5 + [wide] * 2)

@@ -101,6 +101,11 @@ Number digamma(Number x) {
   return where(isPole(x), NAN, where(reflects, direct - cotangent, direct));
 }
 
+Number signedDigamma(Number x) {
+  Value isZero = equal(x, 0);
+  return where(isZero, x.constant(INFINITY).apply<math::CopySignOp>(-x), digamma(x));
+}
+
 // By the Euler-Maclaurin formula.
 Number zeta(Number s, Number q) {
   constexpr int kDirectTerms = 12;

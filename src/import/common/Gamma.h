@@ -9,6 +9,8 @@ namespace kina {
 Number logGamma(Number x);
 /// NaN at its poles.
 Number digamma(Number x);
+/// At a zero, it is the limit from the side that the sign gives, as in PyTorch and SciPy.
+Number signedDigamma(Number x);
 Number polygamma(Number n, Number x);
 /// Hurwitz's zeta function.
 Number zeta(Number s, Number q);

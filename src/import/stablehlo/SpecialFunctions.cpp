@@ -186,7 +186,7 @@ void addSpecialFunctionRules(Rules &rules) {
       {"chlo.sinh", realOrComplex<math::SinhOp>(hyperbolicSine)},
       {"chlo.square", elementwiseRule(1, kNumber, square)},
       {"chlo.zeta", inDouble(zeta)},
-      {"@cpu_digamma_ffi", inDouble(digamma)},
+      {"@cpu_digamma_ffi", inDouble(signedDigamma)},
       {"@cpu_lgamma_ffi", inDouble(logGamma)},
   });
   for (StringRef name : {"next_after", "polygamma", "zeta"})

@@ -10,6 +10,7 @@ import kina
 import numpy as np
 import pytest
 from jax_functions import arrays, calls_of, public_functions
+from scipy.special import ndtr, ndtri
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -39,6 +40,17 @@ def agree(name, got, want):
     return np.allclose(got, want, rtol=1e-4, atol=1e-5 * min(max(largest, 1), 100), equal_nan=True)
 
 
+def truncated_normal_in_doubles(given):
+    lower, upper = (ndtr(bound.astype(np.float64)) for bound in given["real"][:2])
+    fractions = np.float64(jax.random.uniform(given["key"][0], lower.shape))
+    samples = ndtri(lower + fractions * np.maximum(upper - lower, 0))
+    return np.clip(samples, *given["real"][:2]).astype(np.float32)
+
+
+# Where XLA's own result is outside the tolerance. Near four deviations, its `erf` is too coarse.
+EXACT = {"random.truncated_normal: real": truncated_normal_in_doubles}
+
+
 def faults_of(calls):
     def run(given):
         return [call.function(given) for call in calls]
@@ -49,10 +61,14 @@ def faults_of(calls):
         if len(calls) == 1:
             return [f"{calls[0].name} is refused: {str(error).splitlines()[0]}"]
         return faults_of(calls[::2]) + faults_of(calls[1::2])
-    in_xla = jax.jit(run, compiler_options=QUICK_TO_COMPILE)
+    in_xla = jax.jit(run, compiler_options=QUICK_TO_COMPILE)(arrays())
+    references = [
+        EXACT[call.name](arrays()) if call.name in EXACT else result
+        for call, result in zip(calls, in_xla, strict=True)
+    ]
     return [
-        f"{call.name} gives {got.ravel()[:16]}, and XLA {want.ravel()[:16]}"
-        for call, own, expected in zip(calls, results, in_xla(arrays()), strict=True)
+        f"{call.name} gives {got.ravel()[:16]}, and not {want.ravel()[:16]}"
+        for call, own, expected in zip(calls, results, references, strict=True)
         for got, want in zip(numbers(own), numbers(expected), strict=True)
         if not agree(call.name, got, want)
     ]

@@ -141,12 +141,6 @@ Value inDouble(Builder &b, ValueRange x, Sign) {
   return Function(withExtraPrecision({b, x[0]})).to(x[0].getType()).value;
 }
 
-/// PyTorch takes the limit at zero, from the side that the zero's sign gives.
-Number signedDigamma(Number x) {
-  Value isZero = equal(x, 0);
-  return where(isZero, x.constant(INFINITY).apply<math::CopySignOp>(-x), digamma(x));
-}
-
 template <Number (*Function)(Number, int), int Order>
 Number ofOrder(Number x) {
   return Function(x, Order);
