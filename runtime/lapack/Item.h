@@ -115,13 +115,30 @@ public:
   bool hasMemory = true;
 
 private:
-  /// In squares, so that both sides use the whole of each cache line.
+  /// One dimension of a transpose.
+  struct Side {
+    int64_t length, fromStride, toStride;
+  };
+
+  /// In strips across the longer side, so that both matrices use the whole of each cache line. The
+  /// inner loop runs along that side, and is long for a narrow matrix, such as a fit's Jacobian.
   static void transpose(const Number *from, Number *to, int64_t rows, int64_t columns) {
-    constexpr int64_t kSide = 8;
-    for (int64_t top = 0; top < rows; top += kSide)
-      for (int64_t column = 0; column < columns; ++column)
-        for (int64_t row = top; row < rows && row < top + kSide; ++row)
-          to[column * rows + row] = from[row * columns + column];
+    if (rows <= 1 || columns <= 1) {
+      memcpy(to, from, rows * columns * sizeof(Number));
+      return;
+    }
+    Side down{rows, columns, 1}, across{columns, 1, rows};
+    Side inner = rows < columns ? across : down, outer = rows < columns ? down : across;
+    constexpr int64_t kStripBytes = 8192, kLeastRun = 8;
+    int64_t run = kLeastRun * (1 + kStripBytes / (kLeastRun * outer.length * sizeof(Number)));
+    for (int64_t start = 0; start < inner.length; start += run) {
+      int64_t end = start + run < inner.length ? start + run : inner.length;
+      for (int64_t i = 0; i < outer.length; ++i)
+#pragma clang loop vectorize(disable) unroll_count(4)
+        for (int64_t j = start; j < end; ++j)
+          to[i * outer.toStride + j * inner.toStride] =
+              from[i * outer.fromStride + j * inner.fromStride];
+    }
   }
 
   LapackFunction function;
