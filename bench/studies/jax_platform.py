@@ -2,14 +2,11 @@
 
 Run it as `PYTHONPATH=python .venv/bin/python -m bench.studies.jax_platform [NAME...]`. Each program
 runs in a new process for each platform, with Kina's cache off. The first run includes tracing and
-compiling, and the later time is the least of three or more. The share is Kina's part of the time
+compiling, and the later runs take turns. The share is Kina's part of the time
 that one more run spends in executables.
 """
 
 import collections
-import json
-import os
-import subprocess
 import sys
 import time
 from typing import Any
@@ -18,9 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bench.support.jax_platforms import Platform, is_run_by_kina, keep, kept
+from bench.support.timing import in_turns
 from bench.workloads import jax_libraries
 
-SCALE = 16
+SCALE, ROUNDS = 16, 3
 
 
 def eager_ops(_: int) -> jax_libraries.Program:
@@ -47,7 +46,7 @@ def eager_ops(_: int) -> jax_libraries.Program:
 PROGRAMS = {"eager_ops": eager_ops, **jax_libraries.PROGRAMS}
 
 
-def share_of_kina(run: jax_libraries.Program) -> float:
+def share_of_kina(name: str) -> float:
     """Takes every call off JAX's fast path, to where it can be timed."""
     from jax._src import pjit
     from jax._src.interpreters import pxla
@@ -67,41 +66,34 @@ def share_of_kina(run: jax_libraries.Program) -> float:
     pxla.ExecuteReplicated.__call__ = timed
     pjit._cpp_pjit_cache_fun_only.clear()
     pjit._cpp_pjit_cache_explicit_attributes.clear()
-    run()
-    own = [t for code, t in seconds.items() if '"kina"' in code.hlo_modules()[0].to_string()]
+    kept(name)()
+    own = [t for executable, t in seconds.items() if is_run_by_kina(executable)]
     return sum(own) / sum(seconds.values())
 
 
-def measure(name: str) -> dict[str, Any]:
-    jnp.zeros(1).block_until_ready()
+def run_first(name: str) -> tuple[float, list[float]]:
+    """Its seconds and its results."""
     start = time.perf_counter()
     run = PROGRAMS[name](SCALE)
-    times: list[float] = []
-    while len(times) < 4 or sum(times[1:]) < 0.1:
-        result = jax.block_until_ready(run())
-        times.append(time.perf_counter() - start)
-        start = time.perf_counter()
-    numbers = jax_libraries.numbers_of(result)
-    return {"first": times[0], "later": min(times[1:]), "share": share_of_kina(run), "of": numbers}
-
-
-def measure_in(platform: str, name: str) -> Any:
-    command = [sys.executable, "-m", "bench.studies.jax_platform", "--child", name]
-    settings = os.environ | {"JAX_PLATFORMS": platform, "KINA_CACHE": "off"}
-    done = subprocess.run(command, env=settings, capture_output=True, text=True, check=True)
-    return json.loads(done.stdout.splitlines()[-1])
+    result = jax.block_until_ready(run())
+    seconds = time.perf_counter() - start
+    keep(name, lambda: jax.block_until_ready(run()))
+    return seconds, jax_libraries.numbers_of(result)
 
 
 def main() -> None:
-    if sys.argv[1:2] == ["--child"]:
-        return print(json.dumps(measure(sys.argv[2])))
     print("| program | first run, XLA | Kina | later runs, XLA | Kina | share | difference |")
     print("| --- | --: | --: | --: | --: | --: | --: |")
     for name in sys.argv[1:] or PROGRAMS:
-        xla, own = measure_in("cpu", name), measure_in("kina", name)
-        times = [f"{each[key]:.3g} s" for key in ("first", "later") for each in (xla, own)]
-        error = np.linalg.norm(np.subtract(own["of"], xla["of"])) / np.linalg.norm(xla["of"])
-        print(f"| {name} | {' | '.join(times)} | {own['share']:.1%} | {error:.0e} |", flush=True)
+        with Platform("cpu") as xla, Platform("kina") as own:
+            first, (want, got) = zip(
+                *(each.run(run_first, name) for each in (xla, own)), strict=True
+            )
+            later = in_turns({each: each.timer(name) for each in (xla, own)}, ROUNDS).values()
+            share = own.run(share_of_kina, name)
+        times = [f"{time:.2g} s" for time in first] + [f"{time:.3g} ms" for time in later]
+        error = np.linalg.norm(np.subtract(got, want)) / np.linalg.norm(want)
+        print(f"| {name} | {' | '.join(times)} | {share:.1%} | {error:.0e} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,14 +21,10 @@ def add(x: Any, y: Any) -> Any:
     return x + y
 
 
-def add_trees(xs: Any, ys: Any) -> Any:
-    return [x + y for x, y in zip(xs, ys, strict=True)]
-
-
-def report(calls: Mapping[str, Callable[[], Any]], count: int) -> None:
-    rounds = [[timeit.timeit(call, number=count) for call in calls.values()] for _ in range(ROUNDS)]
+def report(calls: Mapping[str, Callable[[], Any]]) -> None:
+    rounds = [[timeit.timeit(call, number=CALLS) for call in calls.values()] for _ in range(ROUNDS)]
     for name, seconds in zip(calls, zip(*rounds, strict=True), strict=True):
-        print(f"{name:28} {statistics.median(seconds) / count * 1e6:6.2f}")
+        print(f"{name:28} {statistics.median(seconds) / CALLS * 1e6:6.2f}")
 
 
 def main() -> None:
@@ -41,21 +37,12 @@ def main() -> None:
         "kina.compile, PyTorch": (compiled, tensor),
         "torch.add": (torch.add, tensor),
         "kina.compile, JAX": (compiled, jax_array),
-        "kina.jit": (kina.jit(add), jax_array),
         "jax.jit": (jax.jit(add), jax_array),
         "torch.compile, kina": (torch.compile(add, backend=kina.torch.backend), tensor),
     }
     calls = {name: functools.partial(f, value, value) for name, (f, value) in cases.items()}
     assert all(call().tolist() == [0, 2, 4, 6] for call in calls.values())
-    report(calls, CALLS)
-
-    tree = [jax_array + i for i in range(150)]
-    calls = {
-        f"{name}, 300 leaves": functools.partial(jit(add_trees), tree, tree)
-        for name, jit in [("kina.jit", kina.jit), ("jax.jit", jax.jit)]
-    }
-    assert all(call()[149].tolist() == [298, 300, 302, 304] for call in calls.values())
-    report(calls, CALLS // 50)
+    report(calls)
 
 
 if __name__ == "__main__":
