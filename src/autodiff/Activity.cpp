@@ -15,14 +15,8 @@ public:
       addOp(&op);
   }
 
-  DenseSet<Value> between(ValueRange sources, ValueRange targets) const {
-    SetVector<Value> varied = reach(sources, users), useful = reach(targets, operands);
-    DenseSet<Value> both;
-    for (Value value : varied)
-      if (useful.contains(value))
-        both.insert(value);
-    return both;
-  }
+  SetVector<Value> after(ValueRange sources) const { return reach(sources, users); }
+  SetVector<Value> before(ValueRange targets) const { return reach(targets, operands); }
 
 private:
   using Edges = DenseMap<Value, SmallVector<Value, 2>>;
@@ -114,8 +108,11 @@ Activity::Activity(DifferentiateOp request, ValueRange primals) {
   Block &body = request.getBody().front();
   Dependences dependences;
   dependences.addBlock(body);
-  active =
-      dependences.between(primals, body.back().getOperands().take_front(request.getOutputCount()));
+  varied = dependences.after(primals);
+  ValueRange outputs = body.back().getOperands().take_front(request.getOutputCount());
+  for (Value useful : dependences.before(outputs))
+    if (isVaried(useful))
+      active.insert(useful);
 }
 
 SmallVector<unsigned> Activity::carriesOf(Loop loop) const {

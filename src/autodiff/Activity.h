@@ -10,6 +10,8 @@ class Activity {
 public:
   Activity(DifferentiateOp request, ValueRange primals);
 
+  /// Whether it depends on a primal, whatever depends on it.
+  bool isVaried(Value value) const { return varied.contains(value); }
   bool isActive(Value value) const { return active.contains(value); }
   bool isActive(Operation *op) const {
     return llvm::any_of(op->getResults(), [&](Value result) { return isActive(result); });
@@ -19,6 +21,7 @@ public:
   void setActive(Value value, bool isActive);
 
 private:
+  SetVector<Value> varied;
   DenseSet<Value> active;
 };
 

@@ -52,6 +52,18 @@ LogicalResult checkRefusals(DifferentiateOp request, const Activity &activity) {
   return failure(request.getBody().walk(check).wasInterrupted());
 }
 
+/// Makes `isUnderDerivative` true of the values that this request varies.
+void answerDerivativeTests(DifferentiateOp request, const Activity &activity) {
+  request.getBody().walk([&](CustomGradientOp op) {
+    auto isVaried = [&](Value input) { return activity.isVaried(input); };
+    if (!op->hasAttr(kDerivativeTestAttr) || llvm::none_of(op.getInputs(), isVaried))
+      return;
+    Operation *yield = &op.getBody().front().back();
+    Builder b(yield);
+    yield->setOperands(b.integer(b.getI1Type(), 1));
+  });
+}
+
 /// Reports the ways to an output that the rules would pass over in silence.
 LogicalResult checkActiveOps(DifferentiateOp request, const Activity &activity) {
   auto check = [&](Operation *op) -> LogicalResult {
@@ -107,6 +119,7 @@ LogicalResult answer(DifferentiateOp request) {
     activity = Activity(request, wanted);
   if (failed(checkRefusals(request, activity)) || failed(checkActiveOps(request, activity)))
     return failure();
+  answerDerivativeTests(request, activity);
 
   FailureOr<SmallVector<Value>> derivatives =
       request.getForward() ? buildTangents(request, activity) : buildGradients(request, activity);

@@ -7,6 +7,8 @@ namespace kina {
 
 /// String attribute on a `kina.custom_gradient`: the error for a derivative that needs its rule.
 constexpr llvm::StringLiteral kRefusalAttr = "kina.refusal";
+/// Unit attribute on the `kina.custom_gradient` that `isUnderDerivative` builds.
+constexpr llvm::StringLiteral kDerivativeTestAttr = "kina.derivative_test";
 
 bool hasInexactElements(Value value);
 
@@ -22,5 +24,8 @@ FailureOr<CustomGradientOp> attachGradient(Builder &b, ValueRange inputs,
 /// Makes any derivative from `inputs` to `results` an error, even one that their code says is zero.
 void refuseGradient(Builder &b, ValueRange inputs, MutableArrayRef<Value> results,
                     const Twine &message);
+
+/// An i1 that is false, until a derivative is taken by something that one of `inputs` depends on.
+Value isUnderDerivative(Builder &b, ValueRange inputs);
 
 } // namespace kina

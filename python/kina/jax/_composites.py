@@ -11,7 +11,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
-from kina.jax._pullback import is_inexact, trace_pullback
+from kina.jax._pullback import is_inexact, trace_pullback, trace_results
 
 
 def _outline(
@@ -34,6 +34,11 @@ def _outline(
     signature = ir.FunctionType.get(inputs, [result.type for result in results])
     op.attributes["function_type"] = ir.TypeAttr.get(signature)
     return op
+
+
+def _code_of(function: Any) -> str:
+    """Its text, after the line that has its name."""
+    return str(function.get_asm(use_local_scope=True).partition("\n")[2])
 
 
 def _composite(
@@ -91,13 +96,22 @@ def _lower_custom_gradient(
     results = body.entry_block.operations[-1].operands
     like = [*operands, *(results[i] for i in outputs)]
     rule = _outline(context, f"{name}_gradient", pull_back, types, like)
+
+    def under_derivative(*inputs: Any) -> Any:
+        return core.jaxpr_as_fun(trace_results(call, inputs, reasons))(*inputs)
+
+    symbols = {"rule": ir.FlatSymbolRefAttr.get(rule.name.value)}
+    value = _outline(context, f"{name}_value", under_derivative, context.avals_in, operands)
+    if _code_of(value) == _code_of(body):
+        context.module_context.symbol_table.erase(value)
+    else:
+        symbols["value"] = ir.FlatSymbolRefAttr.get(value.name.value)
     guarded = list(operands)
     for i, reason in reasons.items():
         identity = _outline(context, "identity", lambda x: [x], [types[i]], [operands[i]])
         reason = f"JAX cannot differentiate `{name}`: {reason}"
         (guarded[i],) = _refuse(context, identity, [operands[i]], reason)
-    symbol = ir.FlatSymbolRefAttr.get(rule.name.value)
-    return _composite(context, "kina.custom_gradient", body, guarded, rule=symbol)
+    return _composite(context, "kina.custom_gradient", body, guarded, **symbols)
 
 
 def _define(name: str, lower: Callable[..., Any]) -> Any:

@@ -1,7 +1,7 @@
 """JAX's reverse derivative of one equation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import jax
@@ -40,6 +40,20 @@ def trace_pullback(
     return _trace(call, values, seeded, [i for i in positions if i not in reasons]), reasons
 
 
+def trace_results(call: Any, inputs: Sequence[Any], refused: Container[int]) -> Any:
+    """A jaxpr for the results as JAX computes them under a derivative, which is by their rule.
+
+    Those need not be the function's own: `eigh` reads one triangle, but its rule reads both.
+    """
+
+    def forward(*inputs: Any) -> Any:
+        given = dict(enumerate(inputs))
+        varied = {i: x for i, x in given.items() if is_inexact(jax.typeof(x)) and i not in refused}
+        return jax.vjp(lambda v: core.jaxpr_as_fun(call)(*(given | v).values()), varied)[0]
+
+    return _to_jaxpr(forward, call, inputs)
+
+
 def _try_to_trace(
     call: Any, values: Sequence[Any], seeded: Sequence[bool], positions: list[int]
 ) -> Any:
@@ -74,7 +88,11 @@ def _trace(call: Any, values: Sequence[Any], seeded: Sequence[bool], positions: 
             if is_inexact(jax.typeof(value))
         ]
 
-    closed = _rebind_closures(jax.make_jaxpr(pullback)(*values), call, values)
+    return _to_jaxpr(pullback, call, values)
+
+
+def _to_jaxpr(function: Callable[..., Any], call: Any, values: Sequence[Any]) -> Any:
+    closed = _rebind_closures(jax.make_jaxpr(function)(*values), call, values)
     used, _ = partial_eval.dce_jaxpr(closed.jaxpr, True, instantiate=True)
     return core.ClosedJaxpr(used, closed.consts)
 

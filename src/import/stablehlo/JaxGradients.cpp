@@ -45,9 +45,16 @@ static void copySizes(HloOp &op, ValueRange from, ValueRange to) {
     op.table.record(copy, op.table.sizes(source));
 }
 
-static FailureOr<Values> decomposeWithoutGradient(HloOp &op) {
+static FailureOr<Region *> findFunction(HloOp &op, StringRef attribute) {
+  // `jax.export` turns the symbols among a composite's own attributes into strings.
+  Attribute name = op.attribute(attribute);
+  auto text = dyn_cast_or_null<StringAttr>(name);
+  return op.importer.findBody(text ? FlatSymbolRefAttr::get(text) : name);
+}
+
+static FailureOr<Values> decomposeWithoutGradient(HloOp &op, StringRef function = "decomposition") {
   KINA_REQUIRE(!op.importer.isInScalarBody, "cannot change a gradient in a reducer or comparator");
-  FailureOr<Region *> body = op.importer.findBody(op.attribute("decomposition"));
+  FailureOr<Region *> body = findFunction(op, function);
   KINA_TRY(body);
   Values stopped = op.operands;
   for (Value &operand : llvm::make_filter_range(stopped, hasInexactElements))
@@ -60,15 +67,23 @@ static LogicalResult lowerStopGradient(HloOp &op) {
   return op.yieldAll(decomposeWithoutGradient(op));
 }
 
+/// Under a derivative, JAX takes a function's results from its rule. The attribute `value` names
+/// that part of the rule, where it is other code than the function's.
+static FailureOr<Values> decomposeAsJaxWould(HloOp &op) {
+  if (!op.attribute("value") || op.importer.isInScalarBody)
+    return decomposeWithoutGradient(op);
+  return buildIf(op.importer, isUnderDerivative(op.b, op.operands), op.resultTypes,
+                 [&](bool isThen) {
+                   return decomposeWithoutGradient(op, isThen ? "value" : "decomposition");
+                 });
+}
+
 /// The function that `rule` names takes the operands, then a cotangent for each float or complex
 /// result. It gives a gradient for each float or complex operand.
 static LogicalResult lowerCustomGradient(HloOp &op) {
-  FailureOr<Values> plain = decomposeWithoutGradient(op);
+  FailureOr<Values> plain = decomposeAsJaxWould(op);
   KINA_TRY(plain);
-  // `jax.export` turns the symbol into a string.
-  auto symbol = dyn_cast_or_null<FlatSymbolRefAttr>(op.attribute("rule"));
-  FailureOr<Region *> rule = op.importer.findBody(
-      symbol ? symbol : FlatSymbolRefAttr::get(op.b.getContext(), op.word("rule")));
+  FailureOr<Region *> rule = findFunction(op, "rule");
   KINA_TRY(rule);
   auto lowerRule = [&](ValueRange inputs, ValueRange cotangents) -> FailureOr<Values> {
     SizeTable::Scope scope(op.table);

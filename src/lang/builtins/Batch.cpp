@@ -5,6 +5,7 @@
 
 #include "core/CollectiveOps.h"
 #include "core/DeviceOps.h"
+#include "core/GradientRule.h"
 #include "core/Structured.h"
 
 #include "llvm/Support/SaveAndRestore.h"
@@ -137,6 +138,8 @@ private:
     }
     if (isa<UnrealizedConversionCastOp>(op) && op->getNumOperands())
       return lookUp(op->getOperands());
+    if (op->hasAttr(kDerivativeTestAttr))
+      return marked(isUnderDerivative(b, spread(op->getOperands())), false);
     if (isSpeculating && isa<scf::ForOp, scf::WhileOp, AssertOp>(op))
       return failure();
     bool capturesBatch = anyBatched(capturesOf(op).getArrayRef());

@@ -77,6 +77,25 @@ def eigenvalues_of_a_triangle(w):
     return values[0] ** 3 + values[1]
 
 
+@jax.custom_vjp
+def doubled_in_training(x):
+    return x, jnp.int32(1)
+
+
+doubled_in_training.defvjp(lambda x: ((2 * x, jnp.int32(2)), None), lambda _, g: (3 * g[0],))
+
+
+def values_that_rules_change(w, other):
+    def step(total, x):
+        y, count = doubled_in_training(x)
+        return total + count * y**2, None
+
+    spectrum = jnp.linalg.eigh(w.reshape(2, 2), symmetrize_input=False)[0]
+    unused_slope = lax.stop_gradient(doubled_in_training(w)[0])
+    factor = doubled_in_training(other)[0] + unused_slope
+    return lax.scan(step, 0.0, w)[0] + (spectrum**3).sum() + (factor * w).sum()
+
+
 def td_loss(w):
     return (w - lax.stop_gradient(1 + 0.9 * w)) ** 2
 
@@ -127,6 +146,28 @@ def test_gradients_are_those_of_jax(name):
     value, gradient = kina.compile(export(function, X).text, grad=[0])(X)
     assert_close(value, jax.jit(function)(X))
     assert_close(gradient, total_gradient(function)(X))
+
+
+def test_only_a_derivative_takes_the_values_of_rules():
+    function, other = values_that_rules_change, X[::-1]
+    text = export(function, X, other).text
+    assert_close(kina.compile(text)(X, other), jax.jit(function)(X, other))
+    for position in (0, 1):
+        expected = jax.jit(jax.value_and_grad(function, position))(X, other)
+        for got, want in zip(kina.compile(text, grad=[position])(X, other), expected, strict=True):
+            assert_close(got, want)
+
+
+def test_a_mapped_import_takes_the_values_of_rules(tmp_path):
+    def function(x):
+        return doubled_in_training(x)[0] ** 2
+
+    program = """fn(xs: tensor<F32, [4]>) {
+      (map(xs, model), map(xs, slope(model)), slope(fn(ys) { sum(map(ys, model)) })(xs))
+    }"""
+    path = importing(tmp_path, export(function, X[0]).text, program)
+    for got, want in zip(run_file(path, [X], 3), [X * X, 12 * X, 12 * X], strict=True):
+        assert_close(got, want)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
