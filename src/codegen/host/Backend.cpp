@@ -4,6 +4,7 @@
 #include "codegen/lower/LlvmPasses.h"
 #include "support/Thread.h"
 
+#include "llvm/Analysis/RuntimeLibcallInfo.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/CodeGen/MachineModuleInfo.h"
@@ -72,6 +73,8 @@ static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
   config->disablePass(&llvm::PostRASchedulerID);
   // This one regroups a tile's integer sums into trees, which spill too.
   config->disablePass(&llvm::MachineCombinerID);
+  // Unless it is told what libc has, LLVM makes a loop over bytes of a memset or a memcpy.
+  passes.add(new llvm::RuntimeLibraryInfoWrapper(machine.getTargetTriple()));
   passes.add(config);
   passes.add(info);
   config->addISelPasses();

@@ -24,7 +24,6 @@ Block Block::from(CodeBuilder &b, const Index &row, const Index &column) const {
   return {address(b, row, column), stride, wordBytes};
 }
 
-/// LLVM's memset would become a loop over bytes.
 void Block::clear(CodeBuilder &b, Reg rows) const {
   forEachVector(b, b.multiply(rows, b.size(stride)), 4 * b.target.lanes(wordBytes), {},
                 [&](const Index &first, int64_t width) {
