@@ -1,3 +1,14 @@
+// Links each value to those that a small change of it can change, and searches that graph twice:
+// forwards from the primals, and backwards from the outputs. What both searches reach is active.
+// The rest costs no derivative code, and its ops need no rule.
+//
+//   a = exp(x)       active, for the primal x and the output y
+//   b = a + 1        varied, but y reads it only through `floor`, whose slope is zero
+//   c = floor(b)     not varied
+//   y = a * c        active
+//
+// A loop's next values link back to its carries, so the same search covers every step.
+
 #include "autodiff/Activity.h"
 
 #include "autodiff/Rules.h"

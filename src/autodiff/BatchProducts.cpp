@@ -1,3 +1,10 @@
+// A backward loop that adds an outer product to a weight's gradient reads and writes that whole
+// matrix at every step, with one multiplication for each element. With its factors on tapes, the
+// steps become the depth of one matrix product.
+//
+//   before:  for t { ...;  gw[i, j] += h[i] * g[j] }
+//   after:   for t { ...;  H[t] = h;  G[t] = g };  gw[i, j] += H[t, i] * G[t, j]
+
 #include "autodiff/BatchProducts.h"
 
 #include "autodiff/Combiner.h"

@@ -1,3 +1,13 @@
+// A combiner can be any scalar code, and only the common ones, such as a sum, have a rule. With any
+// other, the op is written out as a loop that applies it once a step. Loops, slices and maps have
+// rules, so the derivative is right for every combiner, though slower than a closed form.
+//
+//   before:  y = scan(x, f)
+//   after:   y = x;  for i in 1..n { y[i] = f(y[i - 1], x[i]) }
+//
+// A step takes a whole slice: the loop runs only over the reduced loops, the scan's axis, the
+// scatter's updates or the window's positions.
+
 #include "autodiff/Expand.h"
 
 #include "autodiff/Combiner.h"

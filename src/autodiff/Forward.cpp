@@ -1,3 +1,12 @@
+// Each active op is followed by its linearisation, which gives its results' tangents. Those are
+// made in the order of the values, so nothing is stored for later: a loop or a branch only carries
+// more.
+//
+//   before:  for i { h = sin(h) * w }
+//   after:   for i { s = sin(h);  ds = dh * cos(h);  h = s * w;  dh = ds * w + s * dw }
+//
+// A tangent that is known to be zero is null, and its terms are never built.
+
 #include "autodiff/Forward.h"
 
 #include "autodiff/Combiner.h"

@@ -1,3 +1,10 @@
+// Derivative code often needs only a tensor's sizes, as for a zero or a broadcast. Asking the
+// tensor would keep it alive, and inside a loop would put it on a tape. So each size is followed
+// back through the ops that pass it on, and through the carries that no step resizes.
+//
+//   before:  y = map(x), into empty(dim(x, 0));  z = zeros(dim(y, 0))
+//   after:   z = zeros(dim(x, 0)), and y is dead unless its elements are read
+
 #include "autodiff/ResolveSizes.h"
 
 #include "autodiff/Loop.h"

@@ -1,3 +1,13 @@
+// The ops are visited last first. Each is linearised as in forward mode, but with unknown tangents,
+// and the linear ops that this gives are transposed. So one rule serves both modes.
+//
+//   op:          y = x * w
+//   linearised:  dy = dx * w + x * dw
+//   transposed:  gx += gy * w;  gw += x * gy        where gx is the cotangent of x
+//
+// A branch gets a second branch on the same condition, and a loop a second loop that takes its
+// steps backwards. A checkpoint's body runs again, just before its own backward code.
+
 #include "autodiff/Reverse.h"
 
 #include "autodiff/BatchProducts.h"

@@ -1,3 +1,12 @@
+// A backward loop needs values of each forward step, last first. A tape is one more carry with a
+// row for each step, so it is ordinary core IR: it is updated in place, and can be differentiated
+// again.
+//
+//   before:  for i { h = f(h) }
+//   after:   t = empty(n);  for i { t[i] = h;  h = f(h) };  the backward loop reads t[step]
+//
+// Where the length is not known beforehand, as in a while loop, a tape doubles when it is full.
+
 #include "autodiff/Tape.h"
 
 namespace kina::autodiff {

@@ -1,3 +1,14 @@
+// Memory.cpp asks whether a step may overwrite a value, which saves a copy. It may if no read can
+// follow. The steps' numbers tell that, except in branches and loops:
+//
+//   1  if c
+//   2    then  b = update(a)     may overwrite a: step 3 has a higher number, but cannot follow
+//   3    else  b = a + 1
+//   4  for i
+//   5    d = update(b)           may not overwrite b: the next iteration reads it again
+//
+// For the same reason, a buffer that is made before a loop and read in it lives to the loop's end.
+
 #include "plan/Liveness.h"
 
 namespace kina {

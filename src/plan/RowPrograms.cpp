@@ -1,3 +1,12 @@
+// Schedule.cpp finds that a stage could join a kernel row by row; this says whether it should. What
+// the stages share then stays in the cache, but a task can be no smaller than a row.
+//
+//   apart:     m = max(x, 1);  then  e = exp(x - m), so x comes from memory twice
+//   together:  for each i { m = max(x[i]);  e[i] = exp(x[i] - m) }, with a shared rank of 1
+//
+// So on a CPU the rows must be short and many, and the packed operands of the products, which every
+// tile of rows reads again, must fit the cache together. On a GPU, a row must suit one workgroup.
+
 #include "plan/RowPrograms.h"
 
 #include "core/Contraction.h"

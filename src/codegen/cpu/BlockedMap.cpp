@@ -1,5 +1,11 @@
 // Transposes and packing. Work goes in small two-dimensional blocks, so that both the loads and the
 // stores use whole cache lines; a transposing block is turned in registers.
+//
+//   plan:  y[i, j] = f(x[j, i])
+//   code:  for k in 0..8 { v[k] = f(x[j + k, i:i+8]) };  transpose v
+//          for k in 0..8 { y[i + k, j:j+8] = v[k] }
+//
+// As a plain map, that would gather each vector from eight cache lines.
 
 #include "codegen/cpu/KernelScope.h"
 #include "codegen/cpu/Packing.h"

@@ -1,4 +1,12 @@
 // Maps, reductions and row programs: each stage is a loop nest with its vector dimension innermost.
+// This file chooses the loops and cuts them into tasks; `ElementEmitter` and `emitReduction` give
+// what happens at a point.
+//
+//   plan:  reduce-rows[64][1000] map[64x1000]
+//   code:  task i of 64:  m = max(x[i, :]);  for j by w { y[i, j:j+w] = exp(x[i, j:j+w] - m) }
+//
+// A row program's task is a row, or a block of rows if a stage takes several at once. A lone stage
+// has no such tie, so it is cut wherever that gives the threads enough tasks.
 
 #include "codegen/cpu/JammedRows.h"
 #include "codegen/cpu/Streaming.h"

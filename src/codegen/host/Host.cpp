@@ -1,3 +1,12 @@
+// Writes a plan's steps, in order, as one native function, so that nothing is interpreted in a call
+// and a loop of small steps costs no more than they do. A scalar is a register, and a tensor is the
+// address of its planned buffer. Before each step come its transfers, which reserve, copy or swap.
+//
+//   plan:  n = dim(x, 0);  a kernel that stores y, of n floats, in slot 0
+//   code:  n = the argument's size;  y = kina_rt_reserve(slot 0, 4 * n);  launch(kernel, x, y, n)
+//
+// With a GPU, each step and each transfer goes through the `Offload`.
+
 #include "codegen/host/Host.h"
 
 #include "codegen/cpu/Elements.h"

@@ -1,4 +1,12 @@
-// A kernel's declarations, memory and control flow in LLVM IR, on its way to PTX.
+// A kernel's declarations, memory and control flow in LLVM IR, on its way to PTX. Its tile maps,
+// buffers and parameters are the function's arguments, in that order, and all of its shared arrays
+// are offsets into one block.
+//
+//   before:  When c { Store (Pointer (Buffer 1), i), x }
+//   after:   br c, taken, after;  taken: p = getelementptr buffer1, i;  store x, p;  br after
+//
+// A variable is an `alloca`, which LLVM turns into registers, so no phi is built here. A schedule's
+// own PTX, as for the matrix units, passes through as inline assembly.
 
 #include "codegen/lower/Lower.h"
 #include "codegen/lower/PtxBuilder.h"

@@ -1,4 +1,12 @@
-// A kernel's declarations, memory and control flow in SPIR-V.
+// A kernel's declarations, memory and control flow in SPIR-V. Each instruction becomes a few ops of
+// MLIR's dialect, whose regions give the structured control flow that Vulkan requires.
+//
+//   before:  When c { Store (Pointer (Buffer 1), i), x }
+//   after:   GlobalVariable @g, at binding 1
+//            selection { BranchConditional c;  p = AccessChain @g[0][i];  Store p, x;  merge }
+//
+// A declaration is made at its first use, but outside the function or in its first block, so that
+// it serves every branch. The module then asks only for the capabilities that its ops need.
 
 #include "codegen/lower/Lower.h"
 #include "codegen/lower/Serialize.h"

@@ -1,4 +1,11 @@
-// Decides on which side each step runs, and tells the runtime what the step reads and writes.
+// Decides on which side each step runs, and tells the runtime what the step reads and writes. Only
+// the runtime knows which side has a buffer's contents, so it copies and waits only where it must.
+//
+//   plan:  a kernel that stores s;  if s[0] > 0 { ... }
+//   code:  define s;  dispatch the kernel;  acquire s;  load s[0], and branch on the host
+//
+// A kernel that no schedule takes goes to the CPU's emitters, with a warning.
+
 #include "codegen/offload/Host.h"
 
 #include "codegen/host/Descriptor.h"

@@ -1,3 +1,10 @@
+// Hands each op to its expansion in Expansions.h. What comes back is made of slices, generics and
+// loops, so it is fused, planned and emitted like any other code, and no target needs a kernel of
+// its own for a sort or an FFT.
+//
+//   before:  y = scatter(t, indices, updates), with a sum
+//   after:   y = t;  for k { y[indices[k]] += updates[k] }, or a faster form that its shapes allow
+
 #include "optimize/expand/Expand.h"
 
 #include "core/Lapack.h"

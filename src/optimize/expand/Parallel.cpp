@@ -1,3 +1,13 @@
+// A GPU would leave a loop over single elements to the host. So a scan or a sort becomes a few maps
+// over the whole tensor, in which each element finds its own value from the map before.
+//
+//   before:  y = cumsum(x)
+//   after:   t[b] = x[8b] + ... + x[8b + 7];  s = cumsum(t), in the same way
+//            y[i] = s[b - 1] + x[8b] + ... + x[i], where b = i / 8
+//
+// A sort is log2(n) merges, of runs that double. Scatters are in ParallelScatter.cpp. What does not
+// fit, such as a scan whose combiner may not be regrouped, is left to `expandStructuredOps`.
+
 #include "optimize/expand/Parallel.h"
 
 #include "optimize/expand/Expand.h"

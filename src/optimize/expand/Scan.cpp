@@ -1,4 +1,11 @@
-// One pass along the axis, in place, on slices where the dimensions after it fill a vector.
+// A scan becomes one pass along its axis, in place. That keeps the order of the steps, so it takes
+// any combiner. The lines are independent, so threads can share them.
+//
+//   before:  y = scan(x, f), along axis 1
+//   after:   y = x;  for each i { t = y[i, 0];  for k in 1..n { t = f(t, y[i, k]);  y[i, k] = t } }
+//
+// Where the dimensions after the axis fill a vector, `t` is a slice of them, and `f` a map.
+
 #include "optimize/expand/Expansions.h"
 
 namespace kina::expand {

@@ -1,4 +1,8 @@
-// Collectives become calls of the runtime, which runtime/services/Collectives.cpp describes.
+// Collectives become calls of the runtime, which runtime/services/Collectives.cpp describes. Later
+// passes then see one kind of op with effects, and no emitter knows of ranks.
+//
+//   before:  r = rank;  y = all_reduce(x)
+//   after:   job = call join;  r = job[0];  call meet;  y = call exchange "all_reduce" (x)
 
 #include "core/Collectives.h"
 #include "optimize/Passes.h"

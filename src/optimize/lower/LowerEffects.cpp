@@ -1,5 +1,9 @@
 // Print, load, save and callbacks become calls of the runtime, which runtime/services/Request.h
-// describes.
+// describes, so the back end has one op for them all. Such a call passes only the addresses of its
+// tensors, so their types and sizes go along as integers.
+//
+//   before:  save x to "x.npy", where x is a tensor<?x3xf32>
+//   after:   call kina_rt_save [place, "x.npy", ""] [1 tensor, f32, rank 2, dim(x, 0), 3] (x)
 
 #include "optimize/Passes.h"
 
