@@ -15,17 +15,32 @@ def Kina_DequantizeOp : Kina_GroupedOp<"dequantize", [Pure]> {
     mask turns a word into bytes that are in order. `zeros` are unsigned bytes. Weights have
     panels, in every operand and in the result.
 
+    A field of 5 or 6 bits has its low four in `words`, and the rest in `high`. A word of that serves
+    32 or 16 fields: its byte j has their bits for fields j, 4 + j and so on, from the lowest up.
+
+    With `block_scales`, `scales` are signed bytes, and each is multiplied by the float that a block
+    of neighbouring groups shares. So are `offsets`, with `block_offsets`.
+
     With `sums`, the operand is a product's rows. Its bytes are signed, and `sums` has their total
     in each group, which the weights' centre and zeros multiply.
   }];
   let arguments = (ins AnyRankedTensor:$words, Optional<AnyRankedTensor>:$scales,
                        Optional<AnyRankedTensor>:$zeros, Optional<AnyRankedTensor>:$offsets,
-                       Optional<AnyRankedTensor>:$sums, I64Attr:$bits, I64Attr:$centre,
+                       Optional<AnyRankedTensor>:$sums, Optional<AnyRankedTensor>:$high,
+                       Optional<AnyRankedTensor>:$block_scales,
+                       Optional<AnyRankedTensor>:$block_offsets, I64Attr:$bits, I64Attr:$centre,
                        I64Attr:$group_size);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
-    $words (`scales` $scales^)? (`zeros` $zeros^)? (`offsets` $offsets^)? (`sums` $sums^)? attr-dict
+    $words (`scales` $scales^)? (`zeros` $zeros^)? (`offsets` $offsets^)? (`sums` $sums^)?
+    (`high` $high^)? (`block_scales` $block_scales^)? (`block_offsets` $block_offsets^)? attr-dict
     `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    /// How many neighbours along the depth share each element of an operand.
+    int64_t fieldsOf(Value part) {
+      return getType().getShape().back() / cast<ShapedType>(part.getType()).getShape().back();
+    }
   }];
 }
 

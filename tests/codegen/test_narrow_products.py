@@ -62,6 +62,19 @@ FORMATS = {
         integers(0, 63, 33, 2, 4, 1),
         scales(33, 2, 4, 1),
     ),
+    "five_bits": (
+        5,
+        lambda q, s: flat((q >> 3).astype(F32) * s),
+        integers(-128, 127, 70, 12, 8),
+        scales(70, 12, 1),
+    ),
+    "six_bits_odd_depth": (6, lambda q: (q >> 2).astype(F32), integers(-128, 127, 70, 101)),
+    "six_bits_in_part_words": (
+        8,
+        lambda q, s: flat((q >> 2).astype(F32) * s),
+        integers(-128, 127, 70, 9, 8),
+        scales(70, 9, 1),
+    ),
     "zero_points": (
         4,
         lambda q, z, s: flat(

@@ -1,5 +1,8 @@
 """GGUF files as weights, from the command, from Python and from C, against the `gguf` package."""
 
+import math
+import platform
+import re
 import struct
 
 import kina as package
@@ -115,9 +118,25 @@ def test_a_tied_embedding_is_kept_once(kind, tmp_path):
     main = kina("compile", "-", *flags, input=TIED).stdout.split("func.func @main(")[1]
     assert main.split("func.func")[0].count("%arg0") == 1, "calls still read the file's copy"
     assert "tensor<300x256xf32>" not in main.splitlines()[0].split(",", 1)[1]
-    assert ("4-bit" in kina("compile", "-", *flags, "--explain", input=TIED).stderr) == (
-        "4" in kind
-    )
+
+
+@pytest.mark.parametrize("kind", BLOCK_FORMATS)
+def test_a_product_packs_as_tightly_as_the_file(kind, tmp_path):
+    path = write_gguf(tmp_path / "w.gguf", {"w": (tensor := random_tensor(kind, 64, 768))})
+    text = "fn<n>(w: tensor<F32, [64, 768]>, x: tensor<F32, [n, 768]>) { x @ transpose(w) }"
+    optimized = kina("compile", "-", f"--parameters={path}", "--emit=optimized", input=text).stdout
+    [main] = re.findall(r"func.func @main\(.*", optimized)
+    packed = re.findall(r"tensor<(\d+)x(\d+)x[a-z]+(\d+), #kina.panels", main)
+    assert 1 <= sum(math.prod(map(int, each)) for each in packed) / 8 / tensor[0].nbytes < 1.03
+    # These become bytes exactly, with a scale of 1 in each group.
+    x = np.random.default_rng(0).integers(-127, 128, (11, 768)).astype(np.float32)
+    x[:, ::16] = 127
+    expected = np.float32(x @ values_of(tensor).T.astype(np.float64))
+    cpus = [None, "x86-64-v3"] if platform.machine() == "x86_64" else [None]
+    for precision, cpu in [("exact", None), *(("int8", cpu) for cpu in cpus)]:
+        product = package.compile(text, parameters=path, precision=precision, cpu=cpu)
+        for rows in (1, 11):
+            assert_close(product(x[:rows]), expected[:rows], rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", BLOCK_FORMATS)

@@ -51,6 +51,8 @@ class _Layer(StaticLayer):
 
 
 class _Decoder(torch.nn.Module):
+    length: torch.Tensor  # The tokens that the cache holds.
+
     def __init__(
         self, model: Any, context: int, batch: int, dtype: torch.dtype, every_token: bool
     ) -> None:
@@ -62,6 +64,7 @@ class _Decoder(torch.nn.Module):
             )
             for keys, values in _cached_by_one_token(model, batch)
         )
+        self.register_buffer("length", torch.tensor(0))
 
     def forward(
         self, tokens: torch.Tensor, position: torch.Tensor, padding: torch.Tensor | None = None
@@ -69,6 +72,9 @@ class _Decoder(torch.nn.Module):
         torch._assert_async(
             (position >= 0) & (position + tokens.shape[1] <= self.context),
             f"the tokens do not fit in the cache, which holds {self.context}",
+        )
+        torch._assert_async(
+            position <= self.length, "the position is past the tokens that are in the cache"
         )
         places = position + torch.arange(tokens.shape[1])
         positions, mask = places[None], None
@@ -84,6 +90,7 @@ class _Decoder(torch.nn.Module):
             use_cache=True,
             logits_to_keep=self.kept,
         ).logits.float()
+        self.length.copy_(position + tokens.shape[1])
         return logits[:, -1] if self.kept else logits
 
 

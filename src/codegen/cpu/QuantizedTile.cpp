@@ -40,10 +40,7 @@ public:
       storeElements(b, llvm::Constant::getNullValue(floats), nest.sums, placeOfSum(i), nest.element,
                     lanes);
     b.repeat(b.divide(nest.sizes[depthLoop], span), [&](Reg number) {
-      currentSpan = Index::of(number);
-      currentGroup = group == weights.getType().getShape().back()
-                         ? 0
-                         : Index::of(b.divide(number, group / span));
+      currentSpan = Index::of(spanNumber = number);
       bytes ? addSpanOfBytes() : addSpanOfFloats();
     });
   }
@@ -75,20 +72,55 @@ private:
     return load(0, tensor, last);
   }
 
-  /// The group's scales, zeros or offsets in f32, for each vector. They are null if it has none.
-  SmallVector<Reg> loadPart(Value tensor) {
+  /// What the current span has of a tensor, in f32, for each vector. They are null if it is.
+  SmallVector<Reg> loadPart(Value tensor, bool isSigned = true) {
     SmallVector<Reg> parts(vectors);
-    for (int64_t vector = 0; tensor && vector < vectors; ++vector) {
-      Reg stored = loadWeights(tensor, vector, currentGroup);
-      Type type = getElementTypeOrSelf(tensor);
-      auto widen = [&](kernel::Code &, ArrayRef<kernel::Reg> x) {
-        return kernel::Regs{kernel::widenFloat(resize(x[0], 32), type)};
-      };
-      parts[vector] = type.isInteger() ? b.CreateUIToFP(stored, floats)
-                      : type.isF32()   ? stored
-                                       : vectorize(b, type.getContext(), stored, widen)[0];
+    if (!tensor)
+      return parts;
+    Index place = tensorTypeOf(tensor).getShape().back() == 1
+                      ? 0
+                      : Index::of(b.divide(spanNumber, weights.fieldsOf(tensor) / span));
+    Type type = getElementTypeOrSelf(tensor);
+    auto widen = [&](kernel::Code &, ArrayRef<kernel::Reg> x) {
+      return kernel::Regs{kernel::widenFloat(resize(x[0], 32), type)};
+    };
+    for (int64_t vector = 0; vector < vectors; ++vector) {
+      Reg stored = loadWeights(tensor, vector, place);
+      if (type.isInteger())
+        parts[vector] = isSigned ? b.CreateSIToFP(stored, floats) : b.CreateUIToFP(stored, floats);
+      else
+        parts[vector] = type.isF32() ? stored : vectorize(b, type.getContext(), stored, widen)[0];
     }
     return parts;
+  }
+
+  SmallVector<Reg> loadLevels(Value ofGroups, Value ofBlocks) {
+    SmallVector<Reg> parts = loadPart(ofGroups), shared = loadPart(ofBlocks);
+    for (int64_t vector = 0; ofBlocks && vector < vectors; ++vector)
+      parts[vector] = b.CreateFMul(parts[vector], shared[vector]);
+    return parts;
+  }
+  SmallVector<Reg> loadZeros() { return loadPart(weights.getZeros(), /*isSigned=*/false); }
+  SmallVector<Reg> loadScales() {
+    return loadLevels(weights.getScales(), weights.getBlockScales());
+  }
+  SmallVector<Reg> loadOffsets() {
+    return loadLevels(weights.getOffsets(), weights.getBlockOffsets());
+  }
+
+  /// Of 5 or 6 bits: the eight fields that word number `word` begins, as two words of bytes.
+  std::array<Reg, 2> joinPlanes(int64_t vector, const Index &word) {
+    int64_t highBits = bits - 4, wordsPerHigh = 4 / highBits;
+    Reg number = word.value(b, 1), low = loadWeights(weights.getWords(), vector, word);
+    Reg high = loadWeights(weights.getHigh(), vector, Index::of(b.divide(number, wordsPerHigh)));
+    Reg skipped = b.multiply(b.CreateAnd(number, wordsPerHigh - 1), b.size(2 * highBits));
+    high = b.CreateLShr(high, b.splat(b.CreateTrunc(skipped, b.getInt32Ty()), lanes));
+    auto join = [&](Reg nibbles, int64_t shift) {
+      return b.CreateOr(
+          b.CreateAnd(nibbles, 0x0f0f0f0f),
+          b.CreateAnd(b.CreateShl(high, shift), llvm::maxUIntN(highBits) * 0x10101010));
+    };
+    return {join(low, 4), join(b.CreateLShr(low, 4), 4 - highBits)};
   }
 
   void addToSum(int64_t i, Reg partial, Reg scale) {
@@ -102,7 +134,7 @@ private:
   /// exponent makes it count in ones; then that power is subtracted. Both steps are exact.
   Reg fieldAsFloat(Reg word, int64_t k) {
     constexpr int64_t kFraction = 23, kExponentBits = 0x7f800000;
-    int64_t shift = bits == 8 ? 8 * k : 8 * (k % 4) + 4 * (k / 4), place = shift % 16;
+    int64_t shift = 8 * (k % 4) + (bits == 4 ? 4 * (k / 4) : 0), place = shift % 16;
     float power = std::ldexp(1.0F, int(kFraction - place));
     Reg half = b.CreateOr(shift < 16 ? word : b.CreateLShr(word, 16), kExponentBits);
     Reg biased = b.CreateAnd(half, std::bit_cast<uint32_t>(power) | llvm::maxUIntN(bits) << place);
@@ -117,20 +149,24 @@ private:
     SmallVector<Variable> partials;
     for (int64_t i = 0; i < chains * count; ++i)
       partials.push_back(b.variableHolding(llvm::Constant::getNullValue(floats)));
-    SmallVector<Reg> zeros = loadPart(weights.getZeros()), offsets = loadPart(weights.getOffsets());
+    SmallVector<Reg> zeros = loadZeros(), offsets = loadOffsets();
     // An offset is added to each weight, which must be scaled by then.
-    SmallVector<Reg> earlyScales = loadPart(offsets[0] ? weights.getScales() : Value());
+    SmallVector<Reg> earlyScales = offsets[0] ? loadScales() : loadPart({});
 
-    int64_t perWord = 32 / bits;
+    int64_t perWord = weights.fieldsOf(weights.getWords());
     b.repeat(b.size(span / perWord), [&](Reg within) {
       Index word = (currentSpan * (span / perWord)).plus(b, Index::of(within));
       lookahead.fetch();
-      SmallVector<Reg> stored, factors(vectors);
-      for (int64_t vector = 0; vector < vectors; ++vector)
-        stored.push_back(loadWeights(weights.getWords(), vector, word));
+      SmallVector<Reg> factors(vectors);
+      SmallVector<std::array<Reg, 2>> stored(vectors);
+      for (auto [vector, halves] : llvm::enumerate(stored))
+        if (weights.getHigh())
+          halves = joinPlanes(int64_t(vector), word);
+        else
+          halves.fill(loadWeights(weights.getWords(), int64_t(vector), word));
       for (int64_t k = 0; k < perWord; ++k) {
         for (auto [vector, factor] : llvm::enumerate(factors)) {
-          factor = fieldAsFloat(stored[vector], k);
+          factor = fieldAsFloat(stored[vector][k / 4], k);
           if (zeros[0])
             factor = b.CreateFSub(factor, zeros[vector]);
           if (offsets[0])
@@ -150,7 +186,7 @@ private:
       }
     });
 
-    SmallVector<Reg> scales = loadPart(offsets[0] ? Value() : weights.getScales());
+    SmallVector<Reg> scales = offsets[0] ? loadPart({}) : loadScales();
     for (int64_t i = 0; i < count; ++i) {
       Reg partial = b.get(partials[i]);
       for (int64_t chain = 1; chain < chains; ++chain)
@@ -169,7 +205,7 @@ private:
           total, llvm::ConstantInt::getSigned(total->getType(), (flips ? 128 : 0) - centre));
     };
     // Sixteen products of a byte and four bits fit in 16 bits, so such sums are widened only once.
-    bool inHalves = nest.dot->result == DotInstruction::Result::Halves;
+    bool inHalves = bits == 4 && nest.dot->result == DotInstruction::Result::Halves;
     auto *halves = llvm::FixedVectorType::get(b.getInt16Ty(), 2 * lanes);
     SmallVector<Variable> partials;
     for (int64_t row = 0; row < height; ++row) {
@@ -185,6 +221,12 @@ private:
       SmallVector<Reg> stored(vectors), quads(vectors);
       for (int64_t quad = 0; quad < kQuadsPerRound; ++quad) {
         for (auto [vector, word] : llvm::enumerate(stored)) {
+          if (weights.getHigh()) {
+            auto both = quad == 0 ? joinPlanes(int64_t(vector), round) : std::array{word, word};
+            quads[vector] = both[0];
+            word = both[1];
+            continue;
+          }
           word = bits == 4 && quad == 1 ? b.CreateLShr(word, 4)
                                         : loadWeights(weights.getWords(), int64_t(vector),
                                                       (round * (bits / 4)).plus(b, quad));
@@ -215,8 +257,7 @@ private:
 
   void addSpanOfBytes() {
     SmallVector<Reg> partials = sumSpanOfBytes();
-    SmallVector<Reg> scales = loadPart(weights.getScales()), zeros = loadPart(weights.getZeros()),
-                     offsets = loadPart(weights.getOffsets());
+    SmallVector<Reg> scales = loadScales(), zeros = loadZeros(), offsets = loadOffsets();
     for (int64_t row = 0; row < height; ++row) {
       Reg rowScale = b.splat(loadRow(bytes.getScales(), row, currentSpan), lanes), total = nullptr;
       if (zeros[0] || offsets[0])
@@ -244,7 +285,8 @@ private:
   int64_t lanes, vectors, height, bits, centre, span = 0;
   llvm::Type *floats;
   Lookahead lookahead;
-  Index currentSpan, currentGroup;
+  Reg spanNumber = nullptr;
+  Index currentSpan;
 };
 
 } // namespace

@@ -22,18 +22,27 @@ public:
 
   /// As `[blocks, groups, weights]`.
   Value weights(Type element) {
-    SmallVector<Value> inputs = {quantized(), factors(format.scaleAt, /*isOffset=*/false)};
-    if (format.offsetAt >= 0)
-      inputs.push_back(factors(format.offsetAt, /*isOffset=*/true));
-    SmallVector<AffineMap> maps(inputs.size(), b.projection(3, {0, 1}));
-    maps[0] = b.getMultiDimIdentityMap(3);
+    SmallVector<Value> inputs = {quantized()};
+    SmallVector<AffineMap> maps = {b.getMultiDimIdentityMap(3)};
+    bool hasLevels = format.groupScales != rt::GroupScales::None, hasOffset = format.offsetAt >= 0;
+    for (int isOffset = 0; isOffset <= hasOffset; ++isOffset) {
+      inputs.push_back(blockFactors(isOffset));
+      maps.push_back(b.projection(3, {0}));
+      if (hasLevels) {
+        inputs.push_back(groupFactors(isOffset));
+        maps.push_back(b.projection(3, {0, 1}));
+      }
+    }
     return b.map(elements, inputs, maps, [&](ValueRange x) {
+      auto factor = [&](size_t at) {
+        return hasLevels ? b.multiply(toFloat(x[at]), toFloat(x[at + 1])) : toFloat(x[at]);
+      };
       Value weight = toFloat(x[0]);
       if (format.zero != 0)
         weight = b.make<arith::SubFOp>(weight, b.scalar(b.getF32Type(), format.zero));
-      weight = b.multiply(weight, toFloat(x[1]));
-      if (x.size() == 3)
-        weight = b.add(weight, toFloat(x[2]));
+      weight = b.multiply(weight, factor(1));
+      if (hasOffset)
+        weight = hasLevels ? b.make<arith::SubFOp>(weight, factor(3)) : b.add(weight, factor(2));
       return SmallVector<Value>{convert(b, weight, element)};
     })[0];
   }
@@ -70,32 +79,35 @@ private:
                          [&](ValueRange x) { return b.add(x[0], shiftUp(x[1], format.low.bits)); });
   }
 
-  /// Each group's scale or offset. One that a block holds whole stays f16.
-  Value factors(int at, bool isOffset) {
-    return b.generate(groups, [&](ValueRange index) -> Value {
-      auto byte = [&](int base, Value step) {
-        return b.make<tensor::ExtractOp>(bytes, ValueRange{index[0], b.add(b.index(base), step)});
-      };
-      auto wide = [&](int position) {
-        return b.make<arith::ExtUIOp>(b.getI16Type(), byte(position, b.index(0)));
-      };
-      Value low = wide(at), high = shiftUp(wide(at + 1), 8);
-      Value half = b.make<arith::BitcastOp>(b.getF16Type(), b.make<arith::OrIOp>(low, high));
-      if (format.groupScales == rt::GroupScales::None)
-        return half;
-      Value whole = toFloat(half);
-      if (format.groupScales == rt::GroupScales::SignedBytes)
-        return b.multiply(whole, toFloat(byte(format.groupScalesAt, index[1])));
+  Value byteAt(Value block, int base, Value step) {
+    return b.make<tensor::ExtractOp>(bytes, ValueRange{block, b.add(b.index(base), step)});
+  }
 
+  /// Each block's scale or offset, as f16.
+  Value blockFactors(bool isOffset) {
+    return b.generate(b.sizes({count}), [&](ValueRange index) -> Value {
+      auto wide = [&](int step) {
+        Value byte = byteAt(index[0], isOffset ? format.offsetAt : format.scaleAt, b.index(step));
+        return b.make<arith::ExtUIOp>(b.getI16Type(), byte);
+      };
+      Value low = wide(0), high = shiftUp(wide(1), 8);
+      return b.make<arith::BitcastOp>(b.getF16Type(), b.make<arith::OrIOp>(low, high));
+    });
+  }
+
+  /// The byte by which each group multiplies that.
+  Value groupFactors(bool isOffset) {
+    return b.generate(groups, [&](ValueRange index) -> Value {
+      if (format.groupScales == rt::GroupScales::SignedBytes)
+        return byteAt(index[0], format.groupScalesAt, index[1]);
       // As `sixBits` in runtime/formats/Blocks.cpp.
       Value lane = b.make<arith::RemUIOp>(index[1], b.index(4));
-      Value own = byte(format.groupScalesAt + 4 * isOffset, lane);
-      Value rest = lowBits(shiftDown(byte(format.groupScalesAt + 8, lane), 4 * isOffset), 4);
+      Value own = byteAt(index[0], format.groupScalesAt + 4 * isOffset, lane);
+      Value rest =
+          lowBits(shiftDown(byteAt(index[0], format.groupScalesAt + 8, lane), 4 * isOffset), 4);
       Value later = b.make<arith::OrIOp>(rest, shiftUp(shiftDown(own, 6), 4));
       Value isEarly = b.make<arith::CmpIOp>(arith::CmpIPredicate::ult, index[1], b.index(4));
-      Value bits = b.make<arith::SelectOp>(isEarly, lowBits(own, 6), later);
-      Value product = b.multiply(whole, toFloat(bits));
-      return isOffset ? b.make<arith::NegFOp>(product) : product;
+      return b.make<arith::SelectOp>(isEarly, lowBits(own, 6), later);
     });
   }
 

@@ -46,25 +46,34 @@ static Value remainder(Builder &b, Value index, int64_t by) {
 /// The formula in core/WeightOps.td, at one element.
 static Value dequantizeAt(Builder &b, DequantizeOp packed, SmallVector<Value> indices) {
   Value depth = indices.back();
-  auto read = [&](Value part, int64_t each) -> Value {
-    indices.back() = divide(b, depth, each);
+  auto read = [&](Value part) -> Value {
+    indices.back() = divide(b, depth, packed.fieldsOf(part));
     return tensor::ExtractOp::create(b, part, indices);
   };
-  auto readFloat = [&](Value part) {
-    return convert(b, read(part, int64_t(packed.getGroupSize())), b.getF32Type(), Sign::Unsigned);
+  auto readBits = [&](Value plane) {
+    int64_t bits = 32 / packed.fieldsOf(plane);
+    Value shift = b.multiply(remainder(b, depth, 4), b.index(8));
+    if (bits < 8)
+      shift = b.add(shift, b.multiply(remainder(b, divide(b, depth, 4), 8 / bits), b.index(bits)));
+    return fieldOf(b, read(plane), shift, bits);
   };
-  auto bits = int64_t(packed.getBits());
-  Value shift = b.multiply(remainder(b, depth, 4), b.index(8));
-  if (bits == 4)
-    shift = b.add(shift, b.multiply(remainder(b, divide(b, depth, 4), 2), b.index(4)));
-  Value field = fieldOf(b, read(packed.getWords(), 32 / bits), shift, bits);
+  auto readFactor = [&](Value part, Value ofBlocks) {
+    Value own = convert(b, read(part), b.getF32Type());
+    return ofBlocks ? b.multiply(own, convert(b, read(ofBlocks), b.getF32Type())) : own;
+  };
+  Value field = readBits(packed.getWords());
+  if (packed.getHigh())
+    field = b.add(field, b.multiply(readBits(packed.getHigh()), b.integer(field.getType(), 16)));
   field = b.add(field, b.integer(field.getType(), -int64_t(packed.getCentre())));
   Value weight = convert(b, field, b.getF32Type());
   if (packed.getZeros())
-    weight = b.make<arith::SubFOp>(weight, readFloat(packed.getZeros()));
+    weight = b.make<arith::SubFOp>(
+        weight, convert(b, read(packed.getZeros()), b.getF32Type(), Sign::Unsigned));
   if (packed.getScales())
-    weight = b.multiply(weight, readFloat(packed.getScales()));
-  return packed.getOffsets() ? b.add(weight, readFloat(packed.getOffsets())) : weight;
+    weight = b.multiply(weight, readFactor(packed.getScales(), packed.getBlockScales()));
+  if (packed.getOffsets())
+    weight = b.add(weight, readFactor(packed.getOffsets(), packed.getBlockOffsets()));
+  return weight;
 }
 
 void gatherFromQuantized(Value matrix, DequantizeOp packed, ArrayRef<int64_t> order) {

@@ -77,7 +77,8 @@ DequantizeOp quantizeRows(Builder &b, Value rows, int64_t groupSize) {
     return b.add(x[1], b.make<arith::ExtSIOp>(i32, x[0]));
   });
   return DequantizeOp::create(b, rows.getType(), viewAsWords(b, reshapeTo(b, bytes, sizesOf(rows))),
-                              scales, Value(), Value(), sums, /*bits=*/8, /*centre=*/0, groupSize);
+                              scales, Value(), Value(), sums, Value(), Value(), Value(), /*bits=*/8,
+                              /*centre=*/0, groupSize);
 }
 
 Value quantizeAndBack(Builder &b, Value matrix, int64_t dim, int64_t groupSize, int64_t bits) {

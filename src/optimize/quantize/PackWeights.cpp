@@ -42,9 +42,14 @@ WeightPacker::WeightPacker(Builder &b, Value matrix, function_ref<Value(Value)> 
     return;
   for (Part part : {Part::Zero, Part::Scale, Part::Offset})
     for (Value source : formula->sourcesOf(part))
-      for (size_t rank = groupRank; rank < depth.size(); ++rank)
-        if (dependsOn(source, depth[rank]))
-          groupRank = rank + 1;
+      groupRank = std::max(groupRank, depthRankOf(source));
+}
+
+size_t WeightPacker::depthRankOf(Value scalar) {
+  size_t rank = depth.size();
+  while (rank > 0 && !dependsOn(scalar, depth[rank - 1]))
+    --rank;
+  return rank;
 }
 
 bool WeightPacker::dependsOn(Value scalar, int64_t loop) {
@@ -68,8 +73,7 @@ bool WeightPacker::canPack() const {
           estimateProduct(tree.sizes(b, ArrayRef(depth).drop_front(groupRank))) % 8 == 0);
 }
 
-Value WeightPacker::tabulate(ArrayRef<int64_t> loops,
-                             function_ref<Value(function_ref<Value(Value)>)> body) {
+Value WeightPacker::tabulate(ArrayRef<int64_t> loops, Formula body) {
   Loops all = leading;
   llvm::append_range(all, loops);
   SmallVector<Value> inputs, arguments;
@@ -103,68 +107,117 @@ static Value inPanels(Value table, int64_t width) {
   return table;
 }
 
-Value WeightPacker::packWords(int64_t bits, int64_t width) {
+Value WeightPacker::tabulateQuads() {
   Type i32 = b.getI32Type();
   Value bytes = tabulate(depth, [&](function_ref<Value(Value)> copy) {
     Value q = convertScalarToDtype(b, b.getLoc(), copy(formula->quantized), i32,
                                    /*isUnsignedCast=*/false);
     return b.make<arith::TruncIOp>(b.getI8Type(), b.add(q, b.integer(i32, -formula->range.low)));
   });
-  int64_t rank = rankOf(bytes);
-  Value quads = viewAsWords(b, padToMultiple(b, bytes, rank - 1, groupRank == 0 ? kDepthBlock : 1));
-  Sizes sizes = sizesOf(quads);
-  AffineMap same = b.getMultiDimIdentityMap(rank);
-  if (bits == 8)
-    return inPanels(createCopy(b, sizes, quads, same), width);
-  sizes.back() = divideUp(b, sizes.back(), 2);
-  AffineExpr word = b.getAffineDimExpr(rank - 1);
-  AffineMap halves[] = {same.replace(word, word * 2, rank, 0),
-                        same.replace(word, word * 2 + 1, rank, 0)};
-  return inPanels(mapOne(b, sizes, {quads, quads}, halves,
-                         [&](ValueRange x) {
-                           return b.make<arith::OrIOp>(
-                               x[0], b.make<arith::ShLIOp>(x[1], b.integer(i32, 4)));
-                         }),
-                  width);
+  return viewAsWords(b,
+                     padToMultiple(b, bytes, rankOf(bytes) - 1, groupRank == 0 ? kDepthBlock : 1));
 }
 
-/// Null if every group would have the same.
-Value WeightPacker::packPart(Part part, int64_t width, bool rounds) {
-  SmallVector<Value> sources = formula->sourcesOf(part);
-  IntegerRange zeros = formula->zeroRange;
-  if (part == Part::Zero ? zeros.low == zeros.high : sources.empty())
-    return {};
-  Value table =
-      tabulate(ArrayRef(depth).take_front(groupRank), [&](function_ref<Value(Value)> copy) {
-        Value value = formula->build(b, part, copy);
-        if (part == Part::Zero)
-          return b.make<arith::FPToUIOp>(
-              b.getI8Type(), b.add(value, b.scalar(value.getType(), double(-zeros.low))));
-        // A part that is only a widened f16 or bf16 is stored as that.
-        while (auto widening = value.getDefiningOp<arith::ExtFOp>()) {
-          if (widening.getIn().getType().getIntOrFloatBitWidth() < 16)
-            break;
-          value = widening.getIn();
-        }
-        return rounds && value.getType().isF32() ? b.make<arith::TruncFOp>(b.getBF16Type(), value)
-                                                 : value;
-      });
+/// Takes `bits` bits of each byte, from bit `first` up, and fills a word with those of `8 / bits`
+/// neighbouring quads.
+static Value packPlane(Builder &b, Value quads, int64_t first, int64_t bits, int64_t width) {
+  int64_t rank = rankOf(quads), count = 8 / bits;
+  Sizes sizes = sizesOf(quads);
+  sizes.back() = divideUp(b, sizes.back(), count);
+  AffineExpr word = b.getAffineDimExpr(rank - 1);
+  auto maps = llvm::map_to_vector(llvm::seq(count), [&](int64_t quad) {
+    return b.getMultiDimIdentityMap(rank).replace(word, word * count + quad, rank, 0);
+  });
+  auto number = [&](int64_t value) { return b.integer(b.getI32Type(), int32_t(value)); };
+  auto join = [&](ValueRange x) {
+    Value joined;
+    for (int64_t quad = 0; quad < count; ++quad) {
+      Value own = b.make<arith::AndIOp>(b.make<arith::ShRUIOp>(x[quad], number(first)),
+                                        number(((1 << bits) - 1) * int64_t(0x01010101)));
+      own = b.make<arith::ShLIOp>(own, number(quad * bits));
+      joined = joined ? b.make<arith::OrIOp>(joined, own) : own;
+    }
+    return count == 1 ? x[0] : joined;
+  };
+  return inPanels(mapOne(b, sizes, SmallVector<Value>(count, quads), maps, join), width);
+}
+
+Value WeightPacker::packTable(size_t rank, int64_t width, Formula body) {
+  Value table = tabulate(ArrayRef(depth).take_front(rank), body);
   return inPanels(createCopy(b, sizesOf(table), table, b.getMultiDimIdentityMap(rankOf(table))),
                   width);
 }
 
+/// What is only a widened f16 or bf16 is stored as that.
+static Value withoutWidening(Value value) {
+  while (auto widening = value.getDefiningOp<arith::ExtFOp>()) {
+    if (widening.getIn().getType().getIntOrFloatBitWidth() < 16)
+      break;
+    value = widening.getIn();
+  }
+  return value;
+}
+
+/// Null if every group would have the same.
+Value WeightPacker::packPart(Part part, int64_t width, bool rounds) {
+  IntegerRange zeros = formula->zeroRange;
+  if (part == Part::Zero ? zeros.low == zeros.high : formula->sourcesOf(part).empty())
+    return {};
+  return packTable(groupRank, width, [&](function_ref<Value(Value)> copy) {
+    Value value = formula->build(b, part, copy);
+    if (part == Part::Zero)
+      return b.make<arith::FPToUIOp>(b.getI8Type(),
+                                     b.add(value, b.scalar(value.getType(), double(-zeros.low))));
+    value = withoutWidening(value);
+    return rounds && value.getType().isF32() ? b.make<arith::TruncFOp>(b.getBF16Type(), value)
+                                             : value;
+  });
+}
+
+std::pair<Value, Value> WeightPacker::packLevels(Part part, int64_t width, bool rounds) {
+  auto [product, isSubtracted] = formula->productOf(part);
+  for (unsigned side = 0; product && side < 2; ++side) {
+    Value own = product->getOperand(side), shared = product->getOperand(1 - side);
+    std::optional<IntegerRange> range = integerRangeOf(own);
+    size_t blockRank = depthRankOf(shared);
+    if (!range || !range->liesIn({INT8_MIN, INT8_MAX}) || blockRank >= groupRank)
+      continue;
+    Value bytes = packTable(groupRank, width, [&](function_ref<Value(Value)> copy) {
+      return b.make<arith::FPToSIOp>(b.getI8Type(), copy(own));
+    });
+    return {bytes, packTable(blockRank, width, [&](function_ref<Value(Value)> copy) {
+              Value factor = withoutWidening(copy(shared));
+              return isSubtracted ? b.make<arith::NegFOp>(factor) : factor;
+            })};
+  }
+  return {packPart(part, width, rounds), Value()};
+}
+
+int64_t WeightPacker::chooseBits() const {
+  // The high bits must fill their words.
+  bool hasWholeWords = groupRank == 0 || estimateProduct(tree.sizes(b, depth)) % kDepthBlock == 0;
+  for (int64_t bits : {4, 5, 6})
+    if (formula->range.fitsBits(bits) && (bits == 4 || hasWholeWords))
+      return bits;
+  return 8;
+}
+
 DequantizeOp WeightPacker::pack(int64_t width, bool roundsScales) {
+  int64_t bits = chooseBits(), lowBits = bits == 8 ? 8 : 4;
   // Beside the error of four bits, that of a bf16 is nothing.
-  roundsScales &= formula->range.fitsBits(4) && !formula->sourcesOf(Part::Offset).empty();
-  int64_t bits = formula->range.fitsBits(4) ? 4 : 8;
-  Value words = packWords(bits, width), scales = packPart(Part::Scale, width, roundsScales),
-        zeros = packPart(Part::Zero, width), offsets = packPart(Part::Offset, width, roundsScales);
+  roundsScales &= bits == 4 && !formula->sourcesOf(Part::Offset).empty();
+  Value quads = tabulateQuads(), words = packPlane(b, quads, 0, lowBits, width),
+        high = bits == lowBits ? Value() : packPlane(b, quads, lowBits, bits - lowBits, width);
+  auto [scales, blockScales] = packLevels(Part::Scale, width, roundsScales);
+  Value zeros = packPart(Part::Zero, width);
+  auto [offsets, blockOffsets] = packLevels(Part::Offset, width, roundsScales);
   SmallVector<int64_t> shape(tensorTypeOf(words).getShape());
-  shape.back() *= 32 / bits;
+  shape.back() *= 32 / lowBits;
   int64_t groups = estimateProduct(tree.sizes(b, ArrayRef(depth).take_front(groupRank)));
   return DequantizeOp::create(b, tensorTypeOf(words).clone(shape, b.getF32Type()), words, scales,
-                              zeros, offsets, /*sums=*/Value(), bits,
-                              formula->zeroRange.low - formula->range.low, shape.back() / groups);
+                              zeros, offsets, /*sums=*/Value(), high, blockScales, blockOffsets,
+                              bits, formula->zeroRange.low - formula->range.low,
+                              shape.back() / groups);
 }
 
 } // namespace kina

@@ -24,19 +24,29 @@ public:
   /// Whether its groups also suit the tile.
   bool canPack() const;
   /// Gives the matrix as [batch..., columns, depth], in panels of `width`. If it `roundsScales`,
-  /// 4-bit weights with offsets store those and their scales as bf16, which saves a sixth of the
-  /// bytes.
+  /// 4-bit weights with f32 offsets store those and their scales as bf16, which saves a sixth of
+  /// the bytes.
   DequantizeOp pack(int64_t width, bool roundsScales);
 
 private:
   using Loops = LoopTree::Loops;
   using Part = WeightFormula::Part;
 
+  using Formula = function_ref<Value(function_ref<Value(Value)> copy)>;
+
+  /// How many of the depth's loops a scalar of the body changes with, from the outermost on.
+  size_t depthRankOf(Value scalar);
+  int64_t chooseBits() const;
   bool dependsOn(Value scalar, int64_t loop);
   /// Computes something from the body's scalars at each point of `loops`, as [batch..., columns,
   /// rest].
-  Value tabulate(ArrayRef<int64_t> loops, function_ref<Value(function_ref<Value(Value)>)> body);
-  Value packWords(int64_t bits, int64_t width);
+  Value tabulate(ArrayRef<int64_t> loops, Formula body);
+  /// Each word has the bytes of four fields.
+  Value tabulateQuads();
+  /// `body` at each point of the depth's first `rank` loops, in panels.
+  Value packTable(size_t rank, int64_t width, Formula body);
+  /// A scale or offset for each group, and null; or bytes, and their factor for each block.
+  std::pair<Value, Value> packLevels(Part part, int64_t width, bool rounds);
   Value packPart(Part part, int64_t width, bool rounds = false);
 
   Builder &b;

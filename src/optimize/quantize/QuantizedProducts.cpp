@@ -160,7 +160,7 @@ private:
   /// The weights are its left operand. One that takes them signed gets their top bits flipped.
   const DotInstruction *findByteDot(DequantizeOp weights) const {
     const DotInstruction *dot =
-        target.cpu.findDot(weights.getBits() == 4 ? Field::U7 : Field::U8, Field::S8);
+        target.cpu.findDot(weights.getBits() < 8 ? Field::U7 : Field::U8, Field::S8);
     return dot ? dot : target.cpu.findDot(Field::S8, Field::S8);
   }
 

@@ -111,6 +111,17 @@ SmallVector<Value> WeightFormula::sourcesOf(Part part) const {
   return sources;
 }
 
+WeightFormula::Product WeightFormula::productOf(Part part) const {
+  SmallVector<Value> sources = sourcesOf(part);
+  if (sources.size() != 1 || !sources[0].getType().isF32())
+    return {};
+  auto uses = llvm::filter_to_vector(adjustments,
+                                     [&](const Adjustment &each) { return each.by == sources[0]; });
+  if (uses.size() != 1 || uses[0].what == Operator::Divide)
+    return {};
+  return {sources[0].getDefiningOp<arith::MulFOp>(), uses[0].what == Operator::Subtract};
+}
+
 Value WeightFormula::build(Builder &b, Part part, function_ref<Value(Value)> copy) const {
   Type f32 = b.getF32Type();
   Value result;

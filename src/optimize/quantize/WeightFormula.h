@@ -22,6 +22,12 @@ public:
 
   /// The scalars that a part is made of. It has none if the formula lacks it.
   SmallVector<Value> sourcesOf(Part part) const;
+  struct Product {
+    arith::MulFOp op;
+    bool isSubtracted;
+  };
+  /// The f32 product that a scale or an offset is. Its op is null if the part is anything else.
+  Product productOf(Part part) const;
   /// Builds a part that the formula has, in f32. `copy` repeats a scalar of the body.
   Value build(Builder &b, Part part, function_ref<Value(Value)> copy) const;
 

@@ -67,6 +67,8 @@ def test_a_kept_library_with_a_cache_of_bytes(tmp_path):
     assert np.dtype(np.int8) in {each.dtype for each in before.values()}
     with pytest.raises(kina.RunError, match="do not fit in the cache, which holds 24"):
         step(torch.ones(1, 5, dtype=torch.int64), torch.tensor(20))
+    with pytest.raises(kina.RunError, match="past the tokens that are in the cache"):
+        step(torch.ones(1, 1, dtype=torch.int64), torch.tensor(5))
     np.testing.assert_equal(dict(step.state), before)
 
 
