@@ -21,8 +21,9 @@ def Kina_DequantizeOp : Kina_GroupedOp<"dequantize", [Pure]> {
     With `block_scales`, `scales` are signed bytes, and each is multiplied by the float that a block
     of neighbouring groups shares. So are `offsets`, with `block_offsets`.
 
-    With `sums`, the operand is a product's rows. Its bytes are signed, and `sums` has their total
-    in each group, which the weights' centre and zeros multiply.
+    With `sums`, the operand is a product's rows. Its fields are signed bytes, which take 16 `bits`
+    each if the dot instruction wants that. `sums` has their total in each group, which the
+    weights' centre and zeros multiply.
   }];
   let arguments = (ins AnyRankedTensor:$words, Optional<AnyRankedTensor>:$scales,
                        Optional<AnyRankedTensor>:$zeros, Optional<AnyRankedTensor>:$offsets,

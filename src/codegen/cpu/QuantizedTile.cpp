@@ -5,7 +5,7 @@
 //               sums[row] += partial[row] * scale                           in scratch memory
 //
 // With f32 rows, a field becomes a float in two ops, which run beside the multiply-adds. With rows
-// of bytes, a dot instruction takes four fields at once, and the row's scale joins the weights'.
+// of bytes, a dot instruction takes two or four fields, and the row's scale joins the weights'.
 
 #include "codegen/cpu/Dots.h"
 #include "codegen/cpu/Lookahead.h"
@@ -195,14 +195,45 @@ private:
     }
   }
 
+  /// Flipping its top bit takes 128 from a byte and gives it a sign.
+  bool flips() const { return bits == 8 && nest.dot->left == Field::S8; }
+
+  /// The first or the second four fields of a round, as bytes. The first leaves in `rest` what it
+  /// has read of the second.
+  Reg loadQuad(int64_t vector, const Index &round, int64_t quad, Reg &rest) {
+    if (bits == 8) {
+      Reg word = loadWeights(weights.getWords(), vector, (round * 2).plus(b, quad));
+      return flips() ? b.CreateXor(word, 0x80808080) : word;
+    }
+    if (bits == 4) {
+      rest = quad == 0 ? loadWeights(weights.getWords(), vector, round) : b.CreateLShr(rest, 4);
+      return b.CreateAnd(rest, 0x0f0f0f0f);
+    }
+    if (quad == 1)
+      return rest;
+    auto [first, second] = joinPlanes(vector, round);
+    rest = second;
+    return first;
+  }
+
+  /// The first or the second two bytes of each word, in 16 bits each.
+  Reg widenPair(Reg words, int64_t pair) {
+    auto count = int(4 * lanes);
+    SmallVector<int> places;
+    for (auto first = int(2 * pair); first < count; first += 4)
+      places.append({first, count, first + 1, count});
+    auto *type = llvm::FixedVectorType::get(b.getInt8Ty(), count);
+    Reg spread = b.CreateShuffleVector(b.CreateBitCast(words, type),
+                                       llvm::Constant::getNullValue(type), places);
+    return b.CreateBitCast(spread, words->getType());
+  }
+
   /// For each row and vector, the sum over the span of `byte * (field - centre)`.
   SmallVector<Reg> sumSpanOfBytes() {
-    // Flipping its top bit takes 128 from a byte and gives it a sign.
-    bool flips = bits == 8 && nest.dot->left == Field::S8;
     auto startOf = [&](int64_t row) {
       Reg total = b.splat(loadRow(bytes.getSums(), row, currentSpan), lanes);
       return b.CreateMul(
-          total, llvm::ConstantInt::getSigned(total->getType(), (flips ? 128 : 0) - centre));
+          total, llvm::ConstantInt::getSigned(total->getType(), (flips() ? 128 : 0) - centre));
     };
     // Sixteen products of a byte and four bits fit in 16 bits, so such sums are widened only once.
     bool inHalves = bits == 4 && nest.dot->result == DotInstruction::Result::Halves;
@@ -215,30 +246,21 @@ private:
     }
 
     constexpr int64_t kQuadsPerRound = 2;
+    int64_t stepsPerQuad = bitsOf(nest.dot->right) / 8, steps = kQuadsPerRound * stepsPerQuad;
     b.repeat(b.size(span / 4 / kQuadsPerRound), [&](Reg within) {
       Index round = (currentSpan * (span / 4 / kQuadsPerRound)).plus(b, Index::of(within));
       lookahead.fetch();
-      SmallVector<Reg> stored(vectors), quads(vectors);
-      for (int64_t quad = 0; quad < kQuadsPerRound; ++quad) {
-        for (auto [vector, word] : llvm::enumerate(stored)) {
-          if (weights.getHigh()) {
-            auto both = quad == 0 ? joinPlanes(int64_t(vector), round) : std::array{word, word};
-            quads[vector] = both[0];
-            word = both[1];
-            continue;
-          }
-          word = bits == 4 && quad == 1 ? b.CreateLShr(word, 4)
-                                        : loadWeights(weights.getWords(), int64_t(vector),
-                                                      (round * (bits / 4)).plus(b, quad));
-          quads[vector] = bits == 4 ? b.CreateAnd(word, 0x0f0f0f0f)
-                          : flips   ? b.CreateXor(word, 0x80808080)
-                                    : word;
+      SmallVector<Reg> rests(vectors), quads(vectors), factors(vectors);
+      for (int64_t step = 0; step < steps; ++step) {
+        for (int64_t vector = 0; vector < vectors; ++vector) {
+          if (step % stepsPerQuad == 0)
+            quads[vector] = loadQuad(vector, round, step / stepsPerQuad, rests[vector]);
+          factors[vector] = stepsPerQuad == 1 ? quads[vector] : widenPair(quads[vector], step % 2);
         }
         Variable *partial = partials.begin();
         for (int64_t row = 0; row < height; ++row) {
-          Reg x = b.splat(loadRow(bytes.getWords(), row, (round * kQuadsPerRound).plus(b, quad)),
-                          lanes);
-          for (Reg fields : quads) {
+          Reg x = b.splat(loadRow(bytes.getWords(), row, (round * steps).plus(b, step)), lanes);
+          for (Reg fields : factors) {
             b.set(*partial, addDot(b, *nest.dot, b.get(*partial), fields, x));
             ++partial;
           }

@@ -51,16 +51,16 @@ constexpr double kSmallestSize = 0x1p-119;
 
 } // namespace
 
-DequantizeOp quantizeRows(Builder &b, Value rows, int64_t groupSize) {
+DequantizeOp quantizeRows(Builder &b, Value rows, int64_t groupSize, int64_t bits) {
   Type i32 = b.getI32Type(), f32 = b.getF32Type();
   Grouped grouped(b, rows, rankOf(rows) - 1, groupSize);
   // Sizes are ordered as their bits are, with NaN on top. A group that is not finite gets such a
   // scale, which then spreads to the sums whatever its bytes are.
   Value smallest = b.integer(i32, std::bit_cast<int32_t>(float(kSmallestSize)));
   Value largest = grouped.reduce(grouped.elements, smallest, [&](ValueRange x) {
-    Value bits =
+    Value size =
         b.make<arith::AndIOp>(b.make<arith::BitcastOp>(i32, x[0]), b.integer(i32, INT32_MAX));
-    return b.make<arith::MaxSIOp>(x[1], bits);
+    return b.make<arith::MaxSIOp>(x[1], size);
   });
   Value scales = grouped.forGroups(largest, [&](ValueRange x) {
     return b.multiply(b.make<arith::BitcastOp>(f32, x[0]), b.scalar(f32, 1.0 / INT8_MAX));
@@ -71,13 +71,13 @@ DequantizeOp quantizeRows(Builder &b, Value rows, int64_t groupSize) {
   Value bytes = grouped.forElements({grouped.elements, factors}, [&](ValueRange x) {
     // Adding this rounds to an integer, which is then in the low bits.
     Value shifted = b.add(b.multiply(x[0], x[1]), b.scalar(f32, 0x1.8p23));
-    return b.make<arith::TruncIOp>(b.getI8Type(), b.make<arith::BitcastOp>(i32, shifted));
+    return b.make<arith::TruncIOp>(b.getIntegerType(bits), b.make<arith::BitcastOp>(i32, shifted));
   });
   Value sums = grouped.reduce(bytes, b.integer(i32, 0), [&](ValueRange x) {
     return b.add(x[1], b.make<arith::ExtSIOp>(i32, x[0]));
   });
   return DequantizeOp::create(b, rows.getType(), viewAsWords(b, reshapeTo(b, bytes, sizesOf(rows))),
-                              scales, Value(), Value(), sums, Value(), Value(), Value(), /*bits=*/8,
+                              scales, Value(), Value(), sums, Value(), Value(), Value(), bits,
                               /*centre=*/0, groupSize);
 }
 

@@ -6,8 +6,9 @@
 
 namespace kina {
 
-/// Rounds f32 rows to signed bytes, with a scale for each `groupSize` of them.
-DequantizeOp quantizeRows(Builder &b, Value rows, int64_t groupSize);
+/// Rounds f32 rows to signed bytes, with a scale for each `groupSize` of them. Each is stored in
+/// `bits`.
+DequantizeOp quantizeRows(Builder &b, Value rows, int64_t groupSize, int64_t bits);
 
 /// Gives a float matrix back after a round trip through integers of `bits`, with a bf16 scale for
 /// each `groupSize` along `dim`.

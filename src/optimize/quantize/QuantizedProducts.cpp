@@ -94,7 +94,8 @@ public:
     const DotInstruction *dot =
         target.precision == Precision::Int8 ? findByteDot(weights) : nullptr;
     if (dot)
-      rows = quantizeRows(b, rows, std::gcd<int64_t>(weights.getGroupSize(), kDepthBlock));
+      rows = quantizeRows(b, rows, std::gcd<int64_t>(weights.getGroupSize(), kDepthBlock),
+                          bitsOf(dot->right));
     AffineMap maps[] = {withDepth(rowLoops), withDepth(loops),
                         withDepth(results).dropResult(results.size())};
     Value sums = b.accumulate({rows, weights}, generic.getOutputs(), maps, [&](ValueRange x) {
@@ -157,11 +158,13 @@ private:
     return padToMultiple(b, reshapeTo(b, rows, sizes), std::ssize(rowLoops), paddedDepth);
   }
 
-  /// The weights are its left operand. One that takes them signed gets their top bits flipped.
+  /// The weights are its left operand. One that takes them signed gets their top bits flipped, and
+  /// one for 16 bits gets them widened, which is still twice as fast as f32.
   const DotInstruction *findByteDot(DequantizeOp weights) const {
-    const DotInstruction *dot =
-        target.cpu.findDot(weights.getBits() < 8 ? Field::U7 : Field::U8, Field::S8);
-    return dot ? dot : target.cpu.findDot(Field::S8, Field::S8);
+    for (Field left : {weights.getBits() < 8 ? Field::U7 : Field::U8, Field::S8})
+      if (const DotInstruction *dot = target.cpu.findDot(left, Field::S8))
+        return dot;
+    return target.cpu.findDot(Field::S16, Field::S16);
   }
 
   /// From the new loops, which are the result's and then the depth, to some old ones and the depth.
