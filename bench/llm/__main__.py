@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from bench.llm.contenders import LONGEST, Contender, Kina, LlamaCpp, OnnxRuntime
+from bench.llm.contenders import LONGEST, Contender, Decoder, Kina, LlamaCpp, OnnxRuntime
 from bench.llm.models import FORMATS, Model
 from bench.support import machine, timing
 from bench.support.artefacts import DEFAULT_FOLDER
 
-CONTEXTS = (LONGEST, 128)
 CHUNK, STEPS = 128, 8
+CONTEXTS = (CHUNK, LONGEST)
 PEERS = ("llama.cpp", "llama.cpp-flash", "ort")
+YARDSTICKS = {"memory": "the memory's bandwidth", "decoder": "compile_decoder's speed"}
 TOKENS = np.random.default_rng(0).integers(100, 30000, LONGEST + STEPS + 1).astype(np.int32)
 # Both round to 8 bits or to bf16, in each layer and in ways of their own.
 LARGEST_DIFFERENCE = 0.2
@@ -28,11 +29,12 @@ ROWS = Path(__file__).parents[2] / "build/bench/llm"
 def enter(model: Model, kind: str, names: list[str], threads: int) -> dict[str, Contender]:
     makers: dict[str, Any] = {
         "kina": Kina,
+        "decoder": Decoder,
         "llama.cpp": functools.partial(LlamaCpp, is_flash=False),
         "llama.cpp-flash": functools.partial(LlamaCpp, is_flash=True),
         "ort": OnnxRuntime,
     }
-    names = [name for name in names if (name, kind) != ("ort", "BF16")]
+    names = [name for name in names if (name, kind) not in (("ort", "BF16"), ("decoder", "Q4_K"))]
     return {name: makers[name](model, kind, threads) for name in names}
 
 
@@ -53,25 +55,34 @@ def decode(contender: Contender, context: int) -> float:
     return 1 / statistics.median(times[1:])
 
 
-def race(model: Model, kind: str, names: list[str], threads: int, rounds: int) -> dict[str, Any]:
-    contenders = enter(model, kind, names, threads)
+def bound_by_memory(size: int, threads: int) -> timing.Timer:
+    """The tokens a second of a bare loop that reads `size` bytes for each."""
+    buffer = machine.on_huge_pages(np.broadcast_to(np.float32(1), size // 4))
+    rates = machine.rates_by_streams(threads, buffer)
+    streams = max(rates, key=lambda count: rates[count])
+    sample = functools.partial(machine.sample_reading, threads, buffer, streams)
+    return lambda: statistics.median(sample() for _ in range(STEPS)) * 1e9 / size
+
+
+def race(model: Model, kind: str, flags: argparse.Namespace) -> dict[str, dict[str, float]]:
+    """By cell, each contender's tokens a second."""
+    contenders = enter(model, kind, flags.contenders.split(","), flags.threads)
     logits = {name: np.array(each.read(TOKENS[:8], 0)) for name, each in contenders.items()}
     for name in ("llama.cpp", "llama.cpp-flash"):
         if name in logits and "kina" in logits:
             timing.check([logits["kina"]], [logits[name]], LARGEST_DIFFERENCE)
-    row: dict[str, Any] = {"bytes": model.gguf_file(kind).stat().st_size, "cells": {}}
-    for context in CONTEXTS:
+    cells = {}
+    for context in sorted(flags.contexts, reverse=True):
         for contender in contenders.values():
             contender.fill(TOKENS[:context])
-        for phase in (decode, prefill):
-            timers = {
+        for phase in (decode, prefill) if flags.rounds else ():
+            timers: dict[str, timing.Timer] = {
                 name: functools.partial(phase, each, context) for name, each in contenders.items()
             }
-            if rounds:
-                row["cells"][f"{phase.__name__} {context}"] = timing.in_turns(timers, rounds)
-    del contenders, timers
-    row["bandwidth"] = machine.bandwidth(threads, row["bytes"]) if rounds else 0
-    return row
+            if (phase, context) == (decode, CHUNK):
+                timers["memory"] = bound_by_memory(model.bytes_for_a_token(kind), flags.threads)
+            cells[f"{phase.__name__} {context}"] = timing.in_turns(timers, flags.rounds)
+    return cells
 
 
 def report() -> str:
@@ -81,10 +92,9 @@ def report() -> str:
         "| --- | --- | --: | --: | --: | --: | --: |",
     ]
     ratios: dict[str, list[float]] = {}
-    shares = []
+    notes = []
     for path in sorted(ROWS.glob("*.json"), reverse=True):
-        row = json.loads(path.read_text())
-        for cell, rates in sorted(row["cells"].items()):
+        for cell, rates in sorted(json.loads(path.read_text()).items()):
             phase, context = cell.split()
             own, ort = rates.get("kina", 0), rates.get("ort", 0)
             ggml = max(rates.get("llama.cpp", 0), rates.get("llama.cpp-flash", 0))
@@ -92,21 +102,23 @@ def report() -> str:
             ratios.setdefault(phase, []).extend([ratio] if ratio else [])
             figures = " | ".join(f"{rate:.4g}" if rate else "" for rate in (own, ggml, ort))
             lines.append(f"| {path.stem} | {phase} | {context} | {figures} | {ratio:.2f} |")
-        rate = row["cells"]["decode 128"].get("kina", 0) * row["bytes"] / 1e9
-        shares.append(
-            f"{path.stem}: decodes {rate:.1f} GB/s of its file, of {row['bandwidth']:.1f}"
-        )
+            notes += [
+                f"{path.stem}, {cell}: the Llama has {own / rates[name]:.2f} of {what}"
+                for name, what in YARDSTICKS.items()
+                if name in rates
+            ]
     means = [
         f"{name}: {statistics.geometric_mean(each):.2f}" for name, each in ratios.items() if each
     ]
-    return "\n".join([*lines, "", *shares, "", "Geometric means of the ratios:", *means])
+    return "\n".join([*lines, "", *notes, "", "Geometric means of the ratios:", *means])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default=",".join(FORMATS))
     parser.add_argument("--formats", help="default: all that a model has")
-    parser.add_argument("--contenders", default=",".join(["kina", *PEERS]))
+    parser.add_argument("--contenders", default=",".join(["kina", *PEERS]), help="also decoder")
+    parser.add_argument("--contexts", type=int, nargs="+", choices=CONTEXTS, default=CONTEXTS)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3, help="with 0, it only fills the caches")
     parser.add_argument("--cache", type=Path, default=DEFAULT_FOLDER / "llm")
@@ -117,10 +129,9 @@ def main() -> None:
         for kind in reversed(FORMATS[name]):
             if flags.formats and kind not in flags.formats.split(","):
                 continue
-            model, names = Model(name, flags.cache), flags.contenders.split(",")
-            row = race(model, kind, names, flags.threads, flags.rounds)
-            if flags.rounds:
-                (ROWS / f"{name} {kind}.json").write_text(json.dumps(row))
+            path = ROWS / f"{name} {kind}.json"
+            earlier = json.loads(path.read_text()) if path.exists() else {}
+            path.write_text(json.dumps(earlier | race(Model(name, flags.cache), kind, flags)))
     print(report())
 
 

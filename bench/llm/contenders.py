@@ -37,6 +37,13 @@ def kina_source(config: dict[str, Any], cached: str = "F16") -> str:
     }})"""
 
 
+def fill_state(state: Any, length: int) -> None:
+    """Its one scalar is the cache's length."""
+    for name, old in state.items():
+        values = np.random.default_rng(0).standard_normal(old.shape[-2:]) if old.ndim else length
+        state[name] = np.broadcast_to(np.asarray(values, old.dtype), old.shape)
+
+
 class Kina:
     """llama.cpp rounds what meets its weights, to bf16 or to 8 bits, and so does this."""
 
@@ -52,15 +59,34 @@ class Kina:
         )
 
     def fill(self, tokens: np.ndarray) -> None:
-        state = self.function.state
-        for name in ("cache.keys", "cache.values"):
-            old = state[name]
-            row = np.random.default_rng(0).standard_normal(old.shape[-2:]).astype(old.dtype)
-            state[name] = np.broadcast_to(row, old.shape)
-        state["cache.length"] = np.int32(len(tokens))
+        fill_state(self.function.state, len(tokens))
 
     def read(self, tokens: np.ndarray, start: int) -> np.ndarray:
         return self.function(tokens, np.int32(start), np.float32(0), np.int64(0))[1]
+
+
+class Decoder:
+    """The stock model of `transformers`, which Kina quantises itself."""
+
+    def __init__(self, model: Model, kind: str, threads: int) -> None:
+        import kina.torch
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        self.function = kina.torch.compile_decoder(
+            AutoModelForCausalLM.from_pretrained(model.hugging_face_folder(), dtype=torch.float32),
+            context=CAPACITY,
+            cache_dtype=torch.float16,
+            precision="bf16" if kind == "BF16" else "int8",
+            quantize={"BF16": None, "Q8_0": "int8", "Q4_0": "int4"}[kind],
+            threads=threads,
+        )
+
+    def fill(self, tokens: np.ndarray) -> None:
+        fill_state(self.function.state, len(tokens))
+
+    def read(self, tokens: np.ndarray, start: int) -> np.ndarray:
+        return self.function(tokens[None].astype(np.int64), np.int64(start))[0][0]
 
 
 class LlamaCpp:

@@ -62,6 +62,12 @@ class Model:
 
         return kept(self.cache / self.name / kind, [self.config], fill) / "model.gguf"
 
+    def bytes_for_a_token(self, kind: str) -> int:
+        """Of the weights. An embedding that is not the output's matrix too gives only one row."""
+        unread = "" if self.config["tie_word_embeddings"] else "token_embd.weight"
+        tensors = gguf.GGUFReader(self.gguf_file(kind)).tensors
+        return sum(int(each.n_bytes) for each in tensors if each.name != unread)
+
     def hugging_face_folder(self) -> Path:
         def fill(folder: Path) -> None:
             for path in smollm2_folder().glob("*.json"):
