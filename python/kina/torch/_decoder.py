@@ -1,10 +1,12 @@
 """A Hugging Face decoder as one function, with its cache of keys and values as state."""
 
+import inspect
 import os
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from torch.export import Dim
 from transformers.cache_utils import Cache, StaticLayer
 
@@ -12,6 +14,7 @@ from kina._compile import compile
 from kina._errors import CompileError
 from kina._function import Function
 from kina.torch._export import Exported, export
+from kina.torch._export_cache import cached_export
 
 CACHE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int8)
 
@@ -44,9 +47,10 @@ class _Layer(StaticLayer):
     def __init__(self, stores: Any, places: torch.Tensor, start: torch.Tensor) -> None:
         super().__init__(stores["keys_"].data.shape[2])
         self.stores, self.places, self.cumulative_length = stores, places, start
-        self.is_initialized = True
+        self.is_initialized, self.is_updated = True, False
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+        self.is_updated = True
         return self.stores["keys_"](keys, self.places), self.stores["values_"](values, self.places)
 
 
@@ -58,6 +62,9 @@ class _Decoder(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.context, self.kept = model, context, 0 if every_token else 1
+        # `transformers` has renamed it.
+        is_new = "cache" in inspect.signature(model.forward).parameters
+        self.cache_name = "cache" if is_new else "past_key_values"
         self.cache = torch.nn.ModuleList(
             torch.nn.ModuleDict(
                 {"keys_": _Store(keys, context, dtype), "values_": _Store(values, context, dtype)}
@@ -81,27 +88,38 @@ class _Decoder(torch.nn.Module):
         if padding is not None:
             positions = (positions - padding[:, None]).clamp_min(0)
             mask = torch.arange(self.context) >= padding[:, None]
-        cache = Cache([_Layer(stores, places, position) for stores in self.cache])
+        layers = [_Layer(stores, places, position) for stores in self.cache]
         logits = self.model(
             input_ids=tokens,
             position_ids=positions,
             attention_mask=mask,
-            past_key_values=cache,
             use_cache=True,
             logits_to_keep=self.kept,
+            **{self.cache_name: Cache(layers)},
         ).logits.float()
+        if not all(layer.is_updated for layer in layers):
+            raise CompileError(f"{type(self.model).__name__} ignores the cache that it is given")
         self.length.copy_(position + tokens.shape[1])
         return logits[:, -1] if self.kept else logits
+
+    def rehearse(self, *arguments: torch.Tensor) -> torch.Tensor:
+        """A call that leaves the cache empty."""
+        logits: torch.Tensor = self(*arguments)
+        for state in (self.length, *self.cache.buffers()):
+            state.zero_()
+        return logits
 
 
 def _cached_by_one_token(model: Any, batch: int) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Configurations name their heads in many ways, so the model itself shows the shapes."""
     with torch.no_grad():
-        cache = model(torch.zeros(batch, 1, dtype=torch.int64), use_cache=True).past_key_values
-    pairs = [(getattr(each, "keys", None), getattr(each, "values", None)) for each in cache.layers]
+        results = model(torch.zeros(batch, 1, dtype=torch.int64), use_cache=True)
+    cache = next((each for each in results.values() if isinstance(each, Cache)), None)
+    layers = getattr(cache, "layers", [None])
+    pairs: Any = [(getattr(each, "keys", None), getattr(each, "values", None)) for each in layers]
     if any(getattr(cache, "is_linear", ())) or any(keys is None for keys, _ in pairs):
         raise CompileError(f"{type(model).__name__} has state other than keys and values")
-    return pairs
+    return list(pairs)
 
 
 def export_decoder(
@@ -136,7 +154,15 @@ def export_decoder(
     arguments += [torch.zeros(batch, dtype=torch.int64)] * (batch > 1)
     shapes = [{1: Dim.DYNAMIC}, *[None] * (len(arguments) - 1)]
     decoder = _Decoder(model, context, batch, dtype, every_token)
-    return export(decoder, tuple(arguments), path, dynamic_shapes=shapes)
+    exported = cached_export(
+        decoder,
+        lambda: decoder.rehearse(*arguments),
+        (transformers.__version__, model.config.to_json_string(use_diff=False)),
+        lambda: export(decoder, tuple(arguments), dynamic_shapes=shapes),
+    )
+    if path is not None:
+        exported.save(path)
+    return exported
 
 
 def compile_decoder(

@@ -163,7 +163,7 @@ def _add_arguments(function: Function, program: ExportedProgram) -> dict[str, to
             raise CompileError(f"the input '{node.name}' is a {spec.kind.name}, not a tensor")
         elif node.users or spec.target in updates:
             tensor = stored[spec.target].detach()
-            weight = weights.setdefault(_identity(tensor), Argument(spec.target, []))
+            weight = weights.setdefault(identity(tensor), Argument(spec.target, []))
             weight.nodes.append(node)
             parameters[weight.name] = tensor
             if spec.target in updates:
@@ -187,7 +187,7 @@ def _add_random_state(function: Function, parameters: dict[str, torch.Tensor]) -
         parameters[name] = torch.tensor([int(torch.randint(2**63 - 1, ())), 0], device="cpu")
 
 
-def _identity(tensor: torch.Tensor) -> Any:
+def identity(tensor: torch.Tensor) -> Any:
     """Equal for tied weights."""
     if tensor.layout != torch.strided or tensor.is_meta:
         raise CompileError(f"a {tensor.layout} weight on {tensor.device} is not supported")

@@ -1,7 +1,9 @@
 """Which ops Kina compiles, as its importer says."""
 
 import functools
+import hashlib
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +20,13 @@ def _listed_ops() -> dict[str, list[int]]:
         name, _, notes = line.removeprefix("torch.").partition(" ")
         ops[name] = [int(position) for position in re.findall(r"\d+", notes)]
     return ops
+
+
+@functools.cache
+def importer_version() -> str:
+    """Changes with anything of Kina's that decides the text for a traced graph."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return hashlib.sha256(sources + repr(_listed_ops()).encode()).hexdigest()
 
 
 def is_random(op: Any) -> bool:

@@ -1,5 +1,7 @@
 """Hugging Face decoders with a cache, against the same models reading a whole text at once."""
 
+from unittest import mock
+
 import kina
 import kina.torch
 import numpy as np
@@ -108,3 +110,28 @@ def test_the_export_of_transformers():
         return [function(tokens, start + torch.arange(tokens.shape[1]))[0][:, -1]]
 
     check(step, model, 1e-5)
+
+
+def test_an_export_is_kept_until_the_model_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("KINA_CACHE", str(tmp_path))
+    trace = mock.Mock(wraps=torch.export.export)
+    monkeypatch.setattr(torch.export, "export", trace)
+    gains = torch.ones(64)
+
+    def traces(change):
+        model = make("Llama")
+        model.model.norm.register_forward_hook(lambda _, __, y: y * gains)
+        with torch.no_grad():
+            change(model)
+        trace.reset_mock()
+        step = kina.torch.compile_decoder(model, context=24)
+        assert not any(each.any() for each in step.state.values())
+        check(step, model, 1e-5)
+        return trace.called
+
+    assert traces(lambda model: None)
+    assert not traces(lambda model: model.lm_head.weight.normal_())
+    assert traces(lambda model: gains.normal_())
+    for entry in tmp_path.glob("llvmcache-*"):
+        entry.write_bytes(entry.read_bytes().replace(b"aten.silu", b"aten.tanh"))
+    assert traces(lambda model: None)
