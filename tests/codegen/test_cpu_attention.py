@@ -1,6 +1,8 @@
 """What only the CPU's attention does: decoding, gradients, masks that are known only at run time,
 and more types. Against JAX and PyTorch; test_attention.py has the spellings that GPUs share."""
 
+import ctypes
+import mmap
 import re
 
 import harness
@@ -110,6 +112,40 @@ def test_a_cache_of_eight_bit_floats(check, queries):
 def test_float_weights_are_not_rounded_to_meet_narrow_values(check):
     inputs = operands(40, 50, 16, 16, jnp.bfloat16)
     check.jax(lambda *x: attend(*(each.astype(np.float32) for each in x)), inputs)
+
+
+# Skipping. It changes no result, so it shows only in the memory that a call reads.
+
+
+def pages_read(memory: mmap.mmap) -> set[int]:
+    """A page of a new mapping is resident only once something has touched it."""
+    resident = (ctypes.c_ubyte * (len(memory) // mmap.PAGESIZE))()
+    start = ctypes.byref(ctypes.c_char.from_buffer(memory))
+    assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(len(memory)), resident) == 0
+    return {page for page, flags in enumerate(resident) if flags & 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "pages"),
+    [
+        (lambda s: s, range(32)),
+        (causal, range(2)),
+        (lambda s: jnp.where(distances(s) >= 15 * len(s), s, -jnp.inf), range(30, 32)),
+    ],
+    ids=["unmasked", "causal", "only the last keys"],
+)
+def test_keys_that_no_query_sees_are_not_read(change, pages):
+    """The keys fill 32 pages, and there are as many queries as keys in two."""
+    memory = mmap.mmap(-1, 32 * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    k = np.frombuffer(memory, np.float32).reshape(-1, 8)
+    q, zeros, v = normal(len(k) // 16, 8), np.zeros_like(k), normal(len(k), 8)
+    function = jax.jit(lambda *x: attend(*x, change))
+    result = kina.compile(function.lower(q, zeros, v).as_text())(q, k, v)
+    read = pages_read(memory)
+    assert read >= set(pages)
+    assert len(read) <= len(pages) + 1  # Keys are packed in whole blocks.
+    assert_close(result, function(q, zeros, v), atol=ABSOLUTE_TOLERANCES["float32"])
 
 
 # Masks that are arguments.
