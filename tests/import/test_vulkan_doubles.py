@@ -2,7 +2,6 @@
 
 import re
 
-import harness
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,26 +12,20 @@ import test_stablehlo
 import torch
 from aten_cases import FAMILIES, cases_of
 from aten_text import Case, Program
-from harness import assert_close, assert_matches_jax, normal, run_jax
+from harness import (
+    VULKAN_WITHOUT_DOUBLES,
+    assert_close,
+    assert_matches_jax,
+    normal,
+    run_file,
+    run_jax,
+    uses_doubles,
+)
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def uses_doubles(path, *flags: str) -> bool:
-    shaders = harness.kina("compile", path, "--target=vulkan", "--emit=spirv", *flags).stdout
-    return bool(re.search(r"\bFloat64\b|\bf64\b|xf64\b", shaders))
-
-
-@pytest.fixture
-def without_doubles(monkeypatch):
-    """Checks the shaders of each program that the test runs."""
-    run_file = harness.run_file
-
-    def check_and_run(path, *arguments, flags=(), **options):
-        assert not uses_doubles(path, *flags)
-        return run_file(path, *arguments, flags=flags, may_warn=True, **options)
-
-    monkeypatch.setattr(harness, "run_file", check_and_run)
+pytestmark = [
+    pytest.mark.targets(VULKAN_WITHOUT_DOUBLES),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
 
 
 def has_no_double(case: Case) -> bool:
@@ -60,48 +53,48 @@ def test_aten_families(family, sizes, tmp_path):
 
 
 @pytest.mark.parametrize("sizes", ["static", "dynamic"])
-def test_aten_results(without_doubles, sizes):
+def test_aten_results(target, sizes):
     wanted = re.compile("arange|linspace|gamma|fft|cumsum")
     cases = [case for family in FAMILIES for case in cases_of(family) if wanted.search(case.name)]
-    test_aten_ops.check_results(list(filter(has_no_double, cases)), "vulkan", sizes == "dynamic")
+    test_aten_ops.check_results(list(filter(has_no_double, cases)), target, sizes == "dynamic")
 
 
 @pytest.mark.parametrize("name", ["complex_functions", "windows_and_scans", "fourier_transforms"])
-def test_stablehlo_ops(without_doubles, name):
-    getattr(test_stablehlo, f"test_{name}")("vulkan")
+def test_stablehlo_ops(target, name):
+    getattr(test_stablehlo, f"test_{name}")(target)
 
 
-def test_special_functions(without_doubles):
-    test_stablehlo.test_special_functions("vulkan", None, np.float32)
+def test_special_functions(target):
+    test_stablehlo.test_special_functions(target, None, np.float32)
 
 
-def test_special_functions_over_a_range(without_doubles):
+def test_special_functions_over_a_range(target):
     x = np.geomspace(1e-3, 1e4, 3000, dtype=np.float32)
     wide = x.astype(np.float64)
 
     def function(x):
         return jax.lax.lgamma(x), jax.lax.bessel_i1e(x), jax.lax.digamma(x), jax.lax.lgamma(-x)
 
-    logarithm, bessel, digamma, reflected = run_jax(function, x, target="vulkan")
+    logarithm, bessel, digamma, reflected = run_jax(function, x, target=target)
     assert_close(logarithm, np.float32(scipy.special.gammaln(wide)), atol=0)
     assert_close(bessel, np.float32(scipy.special.i1e(wide)), atol=0)
     assert_close(digamma, np.float32(scipy.special.digamma(wide)), atol=2e-6)
     assert_close(reflected, np.float32(scipy.special.gammaln(-wide)), atol=4e-6)
 
 
-def test_derivatives_of_special_functions(without_doubles):
+def test_derivatives_of_special_functions(target):
     def function(x):
         return (jax.lax.lgamma(x * x) * jax.lax.digamma(x) + jax.lax.bessel_i1e(x)).sum()
 
     x = np.linspace(0.3, 9, 50, dtype=np.float32)
     _, gradient = run_jax(
-        function, x, target="vulkan", flags=["--grad=0", "--grad-as-written"], extra_results=1
+        function, x, target=target, flags=["--grad=0", "--grad-as-written"], extra_results=1
     )
     assert_close(gradient, jax.grad(function)(x))
 
 
-def test_a_transform_of_prime_length(without_doubles):
-    assert_matches_jax(jnp.fft.rfft, normal(2, 1009), target="vulkan")
+def test_a_transform_of_prime_length(target):
+    assert_matches_jax(jnp.fft.rfft, normal(2, 1009), target=target)
 
 
 def test_the_language(tmp_path):
@@ -119,5 +112,5 @@ def test_doubles_that_a_program_asks_for_stay(tmp_path):
     with jax.enable_x64():
         (tmp_path / "program.mlir").write_text(jax.jit(function).lower(normal(99)).as_text())
     assert uses_doubles(tmp_path / "program.mlir")
-    [result] = harness.run_file(tmp_path / "program.mlir", [normal(99)], 1, target="vulkan")
+    [result] = run_file(tmp_path / "program.mlir", [normal(99)], 1, target="vulkan")
     assert_close(result, normal(99))

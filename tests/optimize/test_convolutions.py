@@ -7,6 +7,8 @@ import pytest
 from harness import assert_close, assert_matches_jax, kina, normal, run_jax, run_text
 from jax import export, lax
 
+pytestmark = pytest.mark.targets("cpu")
+
 
 def plan_of(function, *arguments):
     text = jax.jit(function).lower(*arguments).as_text()
@@ -56,9 +58,9 @@ def between_convolutions(layers):
     return lambda x, first, second: [conv(layer(conv(x, first)), second) for layer in layers]
 
 
-def test_layers_between_nchw_convolutions():
+def test_layers_between_nchw_convolutions(target):
     model = between_convolutions([*KEEP_THE_LAYOUT.values(), *MAY_CHANGE_IT.values()])
-    assert_matches_jax(model, *ARGUMENTS, flags=["--verify-each"], atol=1e-4)
+    assert_matches_jax(model, *ARGUMENTS, target=target, flags=["--verify-each"], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", KEEP_THE_LAYOUT)
@@ -71,12 +73,14 @@ def test_only_the_input_of_an_nchw_model_is_transposed(name):
     assert "[2x8x10x" not in plan, plan
 
 
-def test_gradients_through_nchw_layers():
+def test_gradients_through_nchw_layers(target):
     def loss(*arguments):
         outputs = between_convolutions([pool, normalise_groups])(*arguments)
         return sum(jnp.sin(output).sum() for output in outputs)
 
-    assert_matches_jax(jax.grad(loss, (0, 1, 2)), *ARGUMENTS, flags=["--verify-each"], atol=2e-4)
+    assert_matches_jax(
+        jax.grad(loss, (0, 1, 2)), *ARGUMENTS, target=target, flags=["--verify-each"], atol=2e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,12 +93,12 @@ def test_gradients_through_nchw_layers():
     ],
 )
 @pytest.mark.parametrize("flags", [["--constant=1"], ["--no-memory-reuse"]])
-def test_winograd(image, out, padding, flags):
+def test_winograd(target, image, out, padding, flags):
     def model(x, w):
         return jax.nn.relu(conv(x, w, padding) + 1)
 
     arguments = normal(*image), normal(out, image[1], 3, 3) / 20
-    assert_matches_jax(model, *arguments, flags=[*flags, "--verify-each"], atol=2e-5)
+    assert_matches_jax(model, *arguments, target=target, flags=[*flags, "--verify-each"], atol=2e-5)
 
 
 def test_winograd_is_one_row_program():
@@ -104,22 +108,24 @@ def test_winograd_is_one_row_program():
 
 @pytest.mark.parametrize("operand", [0, 1])
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 1e38])
-def test_winograd_keeps_what_is_not_finite(operand, value):
+def test_winograd_keeps_what_is_not_finite(target, operand, value):
     arguments = [abs(normal(1, 64, 27, 28)) / 4, abs(normal(64, 64, 3, 3)) / 4]
     arguments[operand][0, 3, 1, 1:3] = value
-    assert_close(run_jax(conv, *arguments)[0], conv(*arguments), rtol=1e-5, atol=0)
+    assert_close(run_jax(conv, *arguments, target=target)[0], conv(*arguments), rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize(("weights", "zero"), [("argument", 0), ("constant", -0.0), ("literal", 0)])
-def test_a_zero_weight_hides_its_input(weights, zero):
+def test_a_zero_weight_hides_its_input(target, weights, zero):
     x, w = normal(1, 64, 28, 28), normal(64, 64, 3, 3)
     # Only one weight is zero: that of output 5 for the pixel below, in channel 7.
     w[5, 7, 2, 1] = zero
 
     def run(image):
         if weights == "literal":
-            return run_jax(lambda x: conv(x, w), image)[0]
-        return run_jax(conv, image, w, flags=["--constant=1"] * (weights == "constant"))[0]
+            return run_jax(lambda x: conv(x, w), image, target=target)[0]
+        return run_jax(
+            conv, image, w, target=target, flags=["--constant=1"] * (weights == "constant")
+        )[0]
 
     before = run(x)
     assert_close(before, conv(x, w), atol=2e-4)
@@ -127,32 +133,36 @@ def test_a_zero_weight_hides_its_input(weights, zero):
     assert run(x)[0, 5, 13, 9] == before[0, 5, 13, 9]
 
 
-def test_an_overflow_changes_no_output_outside_its_window():
+def test_an_overflow_changes_no_output_outside_its_window(target):
     x, w = normal(1, 64, 28, 28), normal(64, 64, 3, 3)
-    (before,) = run_jax(conv, x, w)
+    (before,) = run_jax(conv, x, w, target=target)
     x[:, :, 15:] = 3e38
-    np.testing.assert_array_equal(run_jax(conv, x, w)[0][:, :, :14], before[:, :, :14])
+    np.testing.assert_array_equal(
+        run_jax(conv, x, w, target=target)[0][:, :, :14], before[:, :, :14]
+    )
 
 
-def test_a_huge_input_spoils_no_neighbour_in_its_tile():
+def test_a_huge_input_spoils_no_neighbour_in_its_tile(target):
     x, w = abs(normal(1, 64, 28, 28)), abs(normal(64, 64, 3, 3))
     x[0, :, 6, 9] = x[0, :, 15, 12] = 1e20
-    np.testing.assert_allclose(run_jax(conv, x, w)[0], conv(x, w), rtol=2e-3)
+    np.testing.assert_allclose(run_jax(conv, x, w, target=target)[0], conv(x, w), rtol=2e-3)
 
 
-def test_winograd_with_a_dynamic_batch():
+def test_winograd_with_a_dynamic_batch(target):
     def model(x, w):
         return conv(pool(conv(x, w)), w)
 
     x, w = normal(3, 64, 29, 28), normal(64, 64, 3, 3) / 24
     shape = jax.ShapeDtypeStruct(export.symbolic_shape("n, 64, 29, 28"), x.dtype)
     text = export.export(jax.jit(model))(shape, w).mlir_module()
-    assert_close(run_text(text, [x, w], 1, flags=["--verify-each"])[0], model(x, w), atol=5e-5)
+    assert_close(
+        run_text(text, [x, w], 1, target=target, flags=["--verify-each"])[0], model(x, w), atol=5e-5
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
 @pytest.mark.parametrize("channels", [3, 18])
-def test_narrow_integer_convolutions_are_exact(dtype, channels):
+def test_narrow_integer_convolutions_are_exact(target, dtype, channels):
     def model(x, w):
         return lax.conv(x, w, (2, 1), "SAME", preferred_element_type=jnp.int32)
 
@@ -161,22 +171,22 @@ def test_narrow_integer_convolutions_are_exact(dtype, channels):
     rng = np.random.default_rng(0)
     x, w = rng.choice(values, (2, channels, 9, 7)), rng.choice(values, (21, channels, 3, 2))
     assert_close(
-        run_jax(model, x, w, flags=["--verify-each"])[0],
+        run_jax(model, x, w, target=target, flags=["--verify-each"])[0],
         model(x.astype(np.int32), w.astype(np.int32)),
     )
 
 
-def test_depthwise_weights_are_copied_with_their_channels_innermost():
+def test_depthwise_weights_are_copied_with_their_channels_innermost(target):
     def model(x, w):
         return lax.conv_general_dilated(x, w, (1, 2), "SAME", feature_group_count=21)
 
     arguments = normal(2, 21, 9, 11), normal(21, 1, 5, 3)
-    assert_matches_jax(model, *arguments, flags=["--verify-each"], atol=1e-5)
+    assert_matches_jax(model, *arguments, target=target, flags=["--verify-each"], atol=1e-5)
     assert "[5x3x21] stores" in plan_of(model, *arguments)
 
 
 @pytest.mark.parametrize("spelling", ["every part", "the last whole", "with a later use"])
-def test_a_dense_block_grows_in_place(spelling):
+def test_a_dense_block_grows_in_place(target, spelling):
     def block(x, *weights):
         parts = [conv(x, weights[0])]
         wholes = parts[:]
@@ -187,4 +197,4 @@ def test_a_dense_block_grows_in_place(spelling):
         return wholes[-1].sum(2), wholes[2] + 1 if spelling == "with a later use" else 0.0
 
     weights = [normal(8, channels, 3, 3) / 9 for channels in (3, 8, 16, 24, 32, 40)]
-    assert_matches_jax(block, normal(1, 3, 9, 10), *weights, atol=1e-4)
+    assert_matches_jax(block, normal(1, 3, 9, 10), *weights, target=target, atol=1e-4)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from harness import assert_matches_jax, normal, run_jax, run_text, whole
 
+pytestmark = pytest.mark.targets("cpu")
+
 RNG = np.random.default_rng(0)
 
 
@@ -38,36 +40,39 @@ def with_ties(shape, dtype):
         ((70_001,), 0, np.float64),
     ],
 )
-def test_sorts_are_stable(shape, axis, dtype):
+def test_sorts_are_stable(target, shape, axis, dtype):
     def sorts(x):
         return jnp.sort(x, axis), jnp.argsort(x, axis), jnp.argsort(x, axis, descending=True)
 
-    assert_matches_jax(sorts, with_ties(shape, dtype), rtol=0)
+    assert_matches_jax(sorts, with_ties(shape, dtype), target=target, rtol=0)
 
 
 @pytest.mark.parametrize("length", [50, 500])
-def test_the_languages_sort_puts_nan_last(length):
+def test_the_languages_sort_puts_nan_last(target, length):
     x = with_ties((30, length), np.float32)
     text = f"fn(x: tensor<F32, [30, {length}]>) {{ argsort(x, 1) }}"
-    [order] = run_text(text, [x], 1, suffix=".kina")
+    [order] = run_text(text, [x], 1, suffix=".kina", target=target)
     np.testing.assert_array_equal(order, np.argsort(x, 1, stable=True))
 
 
-def test_a_sort_by_two_keys():
-    assert_matches_jax(lambda *x: jax.lax.sort(x, num_keys=2), whole(50, 300), whole(50, 300))
+def test_a_sort_by_two_keys(target):
+    keys = whole(50, 300), whole(50, 300)
+    assert_matches_jax(lambda *x: jax.lax.sort(x, num_keys=2), *keys, target=target)
 
 
 @pytest.mark.parametrize(("length", "k"), [(130, 1), (140, 1), (1000, 7), (4096, 10), (50_257, 40)])
 @pytest.mark.parametrize("dtype", [np.float32, np.uint32, np.int8])
-def test_top_k_prefers_the_earlier_of_equals(length, k, dtype):
+def test_top_k_prefers_the_earlier_of_equals(target, length, k, dtype):
     x = np.nan_to_num(with_ties((3, length), dtype)) + 0
     x[1] = np.sort(x[1])
     x[2] = x[2].min()
-    assert_matches_jax(lambda x: jax.lax.top_k(x, k), x, rtol=0)
+    assert_matches_jax(lambda x: jax.lax.top_k(x, k), x, target=target, rtol=0)
 
 
-def test_scans_of_many_lines():
-    assert_matches_jax(lambda x: (x.cumsum(0), x.cumsum(1), x.cumsum(2)), whole(70, 50, 30))
+def test_scans_of_many_lines(target):
+    assert_matches_jax(
+        lambda x: (x.cumsum(0), x.cumsum(1), x.cumsum(2)), whole(70, 50, 30), target=target
+    )
 
 
 # In order, into partial results, and by rows.
@@ -76,10 +81,12 @@ def test_scans_of_many_lines():
     [((50,), 1000), ((50,), 70_001), ((40, 3), 20_000), ((3000, 64), 2000)],
 )
 @pytest.mark.parametrize("method", ["add", "max", "set"])
-def test_scatters(target_shape, count, method):
+def test_scatters(target, target_shape, count, method):
     start, updates = whole(*target_shape), whole(count, *target_shape[1:])
     indices = RNG.integers(0, len(start) + 3, count)
-    [got] = run_jax(lambda x, i, u: getattr(x.at[i], method)(u), start, indices, updates)
+    [got] = run_jax(
+        lambda x, i, u: getattr(x.at[i], method)(u), start, indices, updates, target=target
+    )
     inside = indices < len(start)
     if method == "set":
         start[indices[inside]] = updates[inside]
@@ -91,10 +98,12 @@ def test_scatters(target_shape, count, method):
 @pytest.mark.parametrize(
     ("item", "count"), [((5,), ()), ((20, 2), ()), ((200,), ()), ((9,), (30,))]
 )
-def test_batched_scatters(item, count):
+def test_batched_scatters(target, item, count):
     start, updates = whole(700, *item), whole(700, *count, *item[1:])
     indices = RNG.integers(-2, item[0] + 2, (700, *count))
-    assert_matches_jax(jax.vmap(lambda x, i, u: x.at[i].add(u)), start, indices, updates)
+    assert_matches_jax(
+        jax.vmap(lambda x, i, u: x.at[i].add(u)), start, indices, updates, target=target
+    )
 
 
 def test_sums_do_not_depend_on_the_threads():

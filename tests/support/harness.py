@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 KINA = Path(os.environ.get("KINA", ROOT / "build/bin/kina")).resolve()
 SIMULATOR = ROOT / "build/simulator"
 TARGETS = ("ref", "cpu")
+# A target for `run_file`: Vulkan's shaders must not use f64, but may leave work to the host.
+VULKAN_WITHOUT_DOUBLES = "vulkan:no-f64"
 TIMEOUT_SECONDS = 600
 RNG = np.random.default_rng(0)
 
@@ -105,6 +107,12 @@ def count_products(*arguments, **options) -> tuple[int, int]:
     return sum("muli" in body for body in bodies), sum("mulf" in body for body in bodies)
 
 
+def uses_doubles(path: Path, *flags: str) -> bool:
+    """Whether any of a program's Vulkan shaders has an f64."""
+    shaders = kina("compile", path, "--target=vulkan", "--emit=spirv", *flags).stdout
+    return bool(re.search(r"\bFloat64\b|\bf64\b|xf64\b", shaders))
+
+
 def normal(*shape: int, dtype=np.float32, seed: int = 0) -> np.ndarray:
     """Standard normal values that depend only on the arguments."""
     rng = np.random.default_rng([seed, *shape])
@@ -168,6 +176,9 @@ def run_file(
     may_warn: bool = False,
 ) -> list[np.ndarray]:
     """Runs a program on arrays of any element type, and returns its results."""
+    if target == VULKAN_WITHOUT_DOUBLES:
+        assert not uses_doubles(path, *flags)
+        target, may_warn = "vulkan", True
     with tempfile.TemporaryDirectory() as scratch:
         files = raw_file_flags(Path(scratch), inputs, result_count)
         lines = run_on(target, path, *flags, *files, may_warn=may_warn).stdout.splitlines()
