@@ -37,18 +37,21 @@ Lookahead::Lookahead(ContractionNest &nest, const Tile &tile, Value packed, int6
 
   // Without passes, the block stays in the cache for all rows. With them, it is one task's.
   Reg partBytes = panelBytes, distance = b.multiply(panelBytes, b.size(blocking.panelsPerTask));
+  // This tile has the turn-th of the equal shares of what lies `distance` ahead.
   Reg sharers = b.divideUp(nest.rowCount, blocking.tile.rows);
   Reg before = b.multiply(tile.rowBlock, b.size(blocking.tilesPerTask));
   Reg turn = b.add(before, tile.number);
   if (blocking.depthPerPass) {
     partBytes = b.multiply(b.product(nest.sizesOf(reduction.drop_front())),
                            b.size(blocking.depthPerPass * blocking.tile.columns * element));
+    // After the last pass, the task for the next rows starts this panel again.
     Reg hasMoreRows = b.CreateICmpSLT(b.add(before, b.size(blocking.tilesPerTask)), sharers);
     distance = b.CreateSelect(tile.isLastPass, b.CreateSelect(hasMoreRows, b.size(0), distance),
                               b.multiply(b.add(tile.pass, b.size(1)), partBytes));
     sharers = b.minimum(sharers, b.size(blocking.tilesPerTask));
     turn = tile.number;
   }
+  // A product with no rows never runs this, but it must not divide by a constant zero.
   sharers = knownValue(sharers) == 0 ? b.size(1) : sharers;
   next = b.variableHolding(
       b.advance(panel, b.add(distance, b.CreateUDiv(b.multiply(turn, partBytes), sharers))));

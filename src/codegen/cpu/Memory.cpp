@@ -241,7 +241,7 @@ void storeTensor(Scope &scope, Reg value, Value tensor, ArrayRef<Index> indices,
   Reg base = scope.address(buffer);
   Index offset = offsetOf(scope, tensor, indices, width);
   auto store = [&] { storeElements(b, value, base, offset, element, width); };
-  if (!scope.streamed.contains(buffer) || offset.stride() != 1 || isa<ComplexType>(element) ||
+  if (!scope.streamed.contains(buffer) || offset.stride() != 1 ||
       width * elementBytes(element) % kCacheLine != 0)
     return store();
   // The caller's memory, or a row of it, may start anywhere.

@@ -8,37 +8,49 @@ namespace kina::cpu {
 /// whole socket's.
 constexpr int64_t kLastCacheBytes = 32 << 20;
 
+/// What a stage touches of a tensor at most. Dynamic sizes count for nothing.
+static int64_t bytesOf(const Stage &stage, Value tensor) {
+  return std::min(estimateProduct(stage.domain, /*guess=*/0),
+                  estimateProduct(sizesOf(tensor), /*guess=*/0)) *
+         elementBytes(getElementTypeOrSelf(tensor));
+}
+
+static bool writesWholeLines(const CpuTarget &target, const Stage &stage, Type element) {
+  return stage.kind == Stage::Kind::Map && !isa<ComplexType>(element) &&
+         chooseWidth(target, stage, stage.pointCost) * elementBytes(element) % kCacheLine == 0;
+}
+
 void chooseStreamedBuffers(KernelScope &scope) {
+  const Kernel &kernel = scope.kernel;
+  // A later stage may read what an earlier one stores.
+  const Stage &last = kernel.stages.back();
   if (!StringRef(scope.b.target.triple).starts_with("x86_64"))
     return;
-  DenseSet<const Buffer *> read;
+  DenseSet<const Buffer *> touched;
   int64_t total = 0;
-  auto bytesOf = [](const Stage &stage, Value tensor) {
-    return std::min(estimateProduct(stage.domain, /*guess=*/0),
-                    estimateProduct(sizesOf(tensor), /*guess=*/0)) *
-           elementBytes(getElementTypeOrSelf(tensor));
-  };
-  for (const KernelRead &each : scope.kernel.reads)
-    if (read.insert(scope.plan.placeOf(each.value)).second)
-      total += estimateProduct(sizesOf(each.value), /*guess=*/0) *
-               elementBytes(getElementTypeOrSelf(each.value));
-  SmallVector<std::pair<const Buffer *, int64_t>> written;
-  for (const Stage &stage : scope.kernel.stages) {
-    for (const Member &store : stage.stores) {
-      const Buffer *buffer = scope.plan.placeOf(store.value);
-      if (buffer->kind == Buffer::Kind::Row || read.contains(buffer))
-        continue;
-      total += bytesOf(stage, store.value);
-      // A later stage may read what an earlier one stores.
-      if (&stage == &scope.kernel.stages.back() && stage.kind == Stage::Kind::Map)
-        written.emplace_back(buffer, bytesOf(stage, store.value));
+  for (const KernelRead &read : kernel.reads)
+    if (touched.insert(scope.plan.placeOf(read.value)).second)
+      total += bytesOf(last, read.value);
+  SmallVector<Value> written;
+  for (const Member &store : last.stores) {
+    const Buffer *buffer = scope.plan.placeOf(store.value);
+    if (buffer->kind != Buffer::Kind::Row && !touched.contains(buffer)) {
+      written.push_back(store.value);
+      total += bytesOf(last, store.value);
     }
   }
-  // The next kernel would find part of a smaller intermediate still in the cache.
-  for (auto [buffer, bytes] : written)
-    if (total >= kLastCacheBytes * 3 / 4 &&
-        bytes >= (buffer->kind == Buffer::Kind::Result ? kLastCacheBytes / 8 : kLastCacheBytes))
+  // A cache starts to lose lines well before it is full.
+  if (total < kLastCacheBytes * 3 / 4)
+    return;
+  for (Value tensor : written) {
+    const Buffer *buffer = scope.plan.placeOf(tensor);
+    // The next kernel would find part of a smaller intermediate still in the cache, and the caller
+    // all of a small result.
+    int64_t fewest = buffer->kind == Buffer::Kind::Result ? kLastCacheBytes / 8 : kLastCacheBytes;
+    if (bytesOf(last, tensor) >= fewest &&
+        writesWholeLines(scope.b.target, last, getElementTypeOrSelf(tensor)))
       scope.streamed.insert(buffer);
+  }
 }
 
 void finishStreams(KernelScope &scope) {

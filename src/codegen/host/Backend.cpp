@@ -70,7 +70,9 @@ static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
   config->setDisableVerify(true);
 
   config->disablePass(&llvm::MachineSchedulerID);
-  config->disablePass(&llvm::PostRASchedulerID);
+  // The late one is harmless, and only Arm has cores that need it.
+  if (machine.getTargetTriple().isX86())
+    config->disablePass(&llvm::PostRASchedulerID);
   // This one regroups a tile's integer sums into trees, which spill too.
   config->disablePass(&llvm::MachineCombinerID);
   // Unless it is told what libc has, LLVM makes a loop over bytes of a memset or a memcpy.
