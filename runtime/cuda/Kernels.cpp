@@ -109,19 +109,20 @@ CUtensorMapSwizzle swizzleOfWidth(uint32_t bytes) {
 } // namespace
 
 Kernels::~Kernels() {
-  auto unload = [&](const Kernel &kernel) {
+  auto unload = [&](const LoadedShader &kernel) {
     if (!kernel.module)
       return;
     Current current(device.native());
     device.driver().cuModuleUnload(kernel.module);
   };
-  for (const Kernel &kernel : kernels)
+  for (const LoadedShader &kernel : kernels)
     unload(kernel);
   unload(copier);
   unload(storer);
 }
 
-bool Kernels::compile(Kernel &kernel, const void *ptx, uint32_t sharedBytes, const char *location) {
+bool Kernels::compile(LoadedShader &kernel, const void *ptx, uint32_t sharedBytes,
+                      const char *location) {
   if (!device.checkNotCapturing("load a kernel"))
     return false;
   const Loader &driver = device.driver();
@@ -129,7 +130,7 @@ bool Kernels::compile(Kernel &kernel, const void *ptx, uint32_t sharedBytes, con
   char log[768] = {};
   CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   void *values[] = {log, reinterpret_cast<void *>(sizeof(log) - 1)};
-  Kernel made = {};
+  LoadedShader made = {};
   CUresult result = driver.cuModuleLoadDataEx(&made.module, ptx, 2, options, values);
   if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
     return device.fail(KINA_UNAVAILABLE,

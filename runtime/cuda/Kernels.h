@@ -28,13 +28,13 @@ public:
   const CUDA_KERNEL_NODE_PARAMS_v2 *describe(const gpu::Script &script, const gpu::Action &action);
 
 private:
-  struct Kernel {
+  struct LoadedShader {
     CUmodule module;
     CUfunction function;
   };
 
   bool compile(const kina_gpu_launch &launch);
-  bool compile(Kernel &kernel, const void *ptx, uint32_t sharedBytes, const char *location);
+  bool compile(LoadedShader &kernel, const void *ptx, uint32_t sharedBytes, const char *location);
   bool describeDispatch(const kina_gpu_launch &launch, gpu::DispatchWords &words);
   bool encode(CUtensorMap &encoded, const kina_gpu_tile_map &map,
               const kina_gpu_tile_extent &extent, Address base) const;
@@ -42,8 +42,8 @@ private:
   void **parameters(size_t count);
 
   Device &device;
-  List<Kernel> kernels;
-  Kernel copier = {}, storer = {};
+  List<LoadedShader> kernels;
+  LoadedShader copier = {}, storer = {};
 
   CUDA_KERNEL_NODE_PARAMS_v2 described = {};
   List<void *> parameterAddresses;

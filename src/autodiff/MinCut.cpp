@@ -10,10 +10,11 @@ unsigned MinCut::addNode() {
 }
 
 void MinCut::addEdge(unsigned from, unsigned to, double cost) {
-  outgoing[from].push_back(edges.size());
-  edges.push_back({to, cost});
-  outgoing[to].push_back(edges.size());
-  edges.push_back({from, 0});
+  unsigned forward = edges.size(), back = forward + 1;
+  outgoing[from].push_back(forward);
+  edges.push_back({.to = to, .reverse = back, .room = cost});
+  outgoing[to].push_back(back);
+  edges.push_back({.to = from, .reverse = forward, .room = 0});
 }
 
 void MinCut::measureDistances() {
@@ -23,7 +24,7 @@ void MinCut::measureDistances() {
   for (size_t i = 0; i < queue.size(); ++i) {
     for (unsigned edge : outgoing[queue[i]]) {
       unsigned from = edges[edge].to;
-      if (edges[edge ^ 1].room > 0 && distances[from] == kUnreached) {
+      if (edges[edges[edge].reverse].room > 0 && distances[from] == kUnreached) {
         distances[from] = distances[queue[i]] + 1;
         queue.push_back(from);
       }
@@ -40,7 +41,7 @@ double MinCut::push(unsigned node, double limit) {
       continue;
     if (double flow = push(edges[edge].to, std::min(limit, edges[edge].room)); flow > 0) {
       edges[edge].room -= flow;
-      edges[edge ^ 1].room += flow;
+      edges[edges[edge].reverse].room += flow;
       return flow;
     }
   }

@@ -21,9 +21,10 @@ public:
 private:
   static constexpr unsigned kUnreached = std::numeric_limits<unsigned>::max();
 
-  /// Edges 2i and 2i + 1 are each other's reverse.
   struct Edge {
     unsigned to;
+    /// The edge back, which gains the room that this one loses.
+    unsigned reverse;
     double room;
   };
 

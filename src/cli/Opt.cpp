@@ -1,6 +1,6 @@
 // `kina opt`.
 #include "cli/Commands.h"
-#include "driver/Models.h"
+#include "driver/OpLists.h"
 #include "driver/Upgrade.h"
 #include "support/OutputFiles.h"
 #include "support/Source.h"

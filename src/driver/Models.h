@@ -13,6 +13,4 @@ inline llvm::Expected<Weights> weightsOf(llvm::MemoryBufferRef source) {
   return isOnnxSource(source) ? onnx::readWeights(source) : Weights();
 }
 
-inline void listOnnxOps(raw_ostream &out) { onnx::listOps(out); }
-
 } // namespace kina

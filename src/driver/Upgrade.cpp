@@ -3,7 +3,6 @@
 #include "import/TextLimits.h"
 #include "import/UpgradeText.h"
 #include "import/linalg/Screen.h"
-#include "import/torch/Decompose.h"
 #include "import/tosa/Upgrade.h"
 #include "support/Diagnostics.h"
 
@@ -54,7 +53,5 @@ void prependScreen(mlir::OpPassManager &passes) {
   passes.clear();
   passes.addPass(std::move(first));
 }
-
-void listTorchOps(llvm::raw_ostream &out) { torch::listOps(out); }
 
 } // namespace kina

@@ -14,7 +14,4 @@ llvm::Expected<SourceBuffer> upgradeMlir(SourceBuffer source);
 /// verifiers, and verifying.
 void prependScreen(mlir::OpPassManager &passes);
 
-/// Prints each Torch op that Kina reads, one a line.
-void listTorchOps(llvm::raw_ostream &out);
-
 } // namespace kina

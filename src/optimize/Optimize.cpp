@@ -122,7 +122,7 @@ constexpr Rewrite kPipeline[] = {
     {"kina-absorb-casts", "Move casts and transposes of a contraction's operands into it",
      onFunctions<absorbCasts>},
     {"kina-fuse-attention", "Make one reduction of a product, a softmax and a product",
-     onFunctions<fuseAttention>, Processor::Any, &GpuTarget::fusesAttention},
+     onFunctions<fuseAttention>},
     {"kina-share-repeats", "Let a product read an operand with repeated slices where it lies",
      onFunctions<shareRepeats>, Processor::Cpu},
     {"kina-move-long-axis-last", "Store a batch of short rows so that vectors run across it",

@@ -1,3 +1,10 @@
+// A `tensor.dim` of a computed tensor keeps that tensor alive, and hides that two sizes are equal.
+// So each dynamic size gets one name, where its tensor enters a block:
+//
+//   %y = map(%x)                      %n = dim %x, 0
+//   %m = dim %y, 0            ->      %y = map(%x)
+//   %z = empty(%m)                    %z = empty(%n)
+
 #include "optimize/Rewriting.h"
 
 namespace kina {

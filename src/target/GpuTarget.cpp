@@ -20,6 +20,8 @@ llvm::Expected<GpuTarget> GpuTarget::create(GpuApi api, llvm::StringRef name, Pr
   target.isIeee = target.hasFma = target.hasIeeeMaximum = true;
   target.hasQuickFunctions = target.packsHalves = target.overlaysSharedArrays = true;
   target.subgroupSize = 32;
+  target.matrixUnits = MatrixUnits::TensorCores;
+  target.multipliesAsynchronously = target.copiesSlabs = target.overlapsDispatches = isHopper;
   // sm_86, sm_89 and sm_120 have the least of the devices that run sm_80's code.
   target.sharedBytes = (isHopper ? 227 : 99) << 10;
   // Together, these stay within the 4 kB of a kernel's parameters.

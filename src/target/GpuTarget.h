@@ -13,6 +13,14 @@ namespace kina {
 
 enum class GpuApi { Vulkan, Cuda };
 
+/// How a shader reaches the units that multiply small matrices.
+enum class MatrixUnits {
+  /// Through opaque matrices, in shapes that only the device knows. It may have none.
+  Cooperative,
+  /// Through instructions whose shapes, and whose elements in each lane, are fixed.
+  TensorCores,
+};
+
 struct GpuTarget : Arithmetic {
   /// `name` is one of `--gpu`'s. Empty gives the kind that most devices of `api` can run.
   static llvm::Expected<GpuTarget> create(GpuApi api, llvm::StringRef name, Precision precision);
@@ -25,8 +33,13 @@ struct GpuTarget : Arithmetic {
   bool overlaysSharedArrays = false;
   /// Consecutive invocations form subgroups of this size; 0 where only the device knows.
   int64_t subgroupSize = 0;
-  /// Whether attention is one kernel, which stores no scores.
-  bool fusesAttention = true;
+  MatrixUnits matrixUnits = MatrixUnits::Cooperative;
+  /// Whether those units run in the background, for a squad at a time.
+  bool multipliesAsynchronously = false;
+  /// Whether one instruction copies a whole slab to shared memory.
+  bool copiesSlabs = false;
+  /// Whether a dispatch may start before the last one ends, and so must wait for its results.
+  bool overlapsDispatches = false;
   bool mayLackDoubles = true;
   /// The most invocations in a workgroup.
   int64_t groupSize = 256;

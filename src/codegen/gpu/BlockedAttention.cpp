@@ -51,7 +51,7 @@ void AttentionShape::considerSkipping() {
 
 void emitAttention(LaunchBuilder &builder, const Stage &stage) {
   AttentionShape shape(builder, stage);
-  if (builder.target.api != GpuApi::Cuda || !emitTensorCoreAttention(shape))
+  if (builder.target.matrixUnits != MatrixUnits::TensorCores || !emitTensorCoreAttention(shape))
     emitPlainAttention(shape);
   if (shape.hiddenBlocks == HiddenBlocks::Skip) {
     shape.hiddenBlocks = HiddenBlocks::TakeWhereSkippingFailed;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/gpu/Product.h"
-#include "codegen/kernel/Nvidia.h"
+#include "codegen/kernel/gpu/Nvidia.h"
 
 namespace kina::gpu {
 

@@ -10,7 +10,8 @@ static bool emitSpecialised(LaunchBuilder &builder) {
   if (builder.kernel.stages.size() > 1)
     return emitHeldRows(builder);
   if (stage.kind == Stage::Kind::Contraction)
-    return builder.target.api == GpuApi::Cuda && emitTensorCoreProduct(builder, stage);
+    return builder.target.matrixUnits == MatrixUnits::TensorCores &&
+           emitTensorCoreProduct(builder, stage);
   return emitTranspose(builder, stage);
 }
 
@@ -47,7 +48,7 @@ llvm::Expected<SmallVector<Launch, 1>> ShaderLibrary::compile(const Kernel &kern
 
   const Stage &stage = kernel.stages[0];
   if (LaunchBuilder asking = fresh;
-      target.api == GpuApi::Vulkan && stage.kind == Stage::Kind::Contraction) {
+      target.matrixUnits == MatrixUnits::Cooperative && stage.kind == Stage::Kind::Contraction) {
     for (const MatrixUnit &unit : matrixUnitsFor(asking, stage)) {
       LaunchBuilder builder = fresh;
       emitCooperativeProduct(builder, stage, unit);

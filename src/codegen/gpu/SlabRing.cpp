@@ -25,7 +25,7 @@ SlabRing::SlabRing(Scope &scope, const Stage &stage, const Side &side, const Ind
                                  kSlotAlignment)),
       reader(scope, stage, side, batchPoint, runsAlongDepth ? linesOfPatch(code, side) : perChunk,
              runsAlongDepth ? perChunk : 1) {
-  if (code.target.computeCapability >= 90)
+  if (code.target.copiesSlabs)
     findTileMap(batchPoint);
   // What this emits is never used.
   Index anywhere = Index::position(code.append(Opcode::Add, code.types.getI32Type(), {0, 0}));

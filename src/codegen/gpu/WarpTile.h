@@ -15,7 +15,7 @@ public:
   WarpTile(Scope &scope, int64_t rows, int64_t columns, int64_t warpsAcross, Type sum);
 
   /// Whether products run in the background, and take one block of rows in each warp.
-  static bool isAsynchronous(const GpuTarget &target) { return target.computeCapability >= 90; }
+  static bool isAsynchronous(const GpuTarget &target) { return target.multipliesAsynchronously; }
 
   /// A lane has this many rows and columns.
   int64_t ownRows() const { return rows / 8; }

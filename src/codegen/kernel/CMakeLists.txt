@@ -1,1 +1,1 @@
-kina_library(kina_codegen_kernel FOLDERS math USES kina_plan kina_target)
+kina_library(kina_codegen_kernel FOLDERS math gpu USES kina_plan kina_target)

@@ -1,7 +1,7 @@
 // LLVM IR for the NVPTX back end.
 #pragma once
 
-#include "codegen/kernel/ShaderCode.h"
+#include "codegen/kernel/gpu/ShaderCode.h"
 #include "codegen/lower/LlvmArithmetic.h"
 
 namespace kina::gpu {

@@ -1,6 +1,6 @@
 #include "codegen/lower/Serialize.h"
 
-#include "codegen/kernel/Shader.h"
+#include "codegen/kernel/gpu/Shader.h"
 
 #include "mlir/Dialect/SPIRV/IR/SPIRVOps.h"
 #include "mlir/IR/Verifier.h"

@@ -2,7 +2,7 @@
 // compile than all the emitters.
 #pragma once
 
-#include "codegen/kernel/ShaderCode.h"
+#include "codegen/kernel/gpu/ShaderCode.h"
 
 #include "mlir/Dialect/SPIRV/IR/SPIRVAttributes.h"
 #include "mlir/Dialect/SPIRV/IR/SPIRVTypes.h"

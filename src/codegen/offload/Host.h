@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/host/Offload.h"
-#include "codegen/kernel/Shader.h"
+#include "codegen/kernel/gpu/Shader.h"
 
 namespace kina::gpu {
 

@@ -79,6 +79,17 @@ static llvm::Constant *describeShader(cpu::Library &library, const Shader &shade
   return llvm::ConstantStruct::getAnon(fields);
 }
 
+/// The library's flag for an API, and the runtime's table of functions for it.
+static std::pair<uint32_t, const char *> runtimeOf(GpuApi api) {
+  switch (api) {
+  case GpuApi::Vulkan:
+    return {KINA_LIBRARY_USES_VULKAN, "kina_rt_vulkan_api"};
+  case GpuApi::Cuda:
+    return {KINA_LIBRARY_USES_CUDA, "kina_rt_cuda_api"};
+  }
+  llvm_unreachable("every API has a case");
+}
+
 void describeProgram(cpu::Library &library, const ShaderLibrary &shaders,
                      const BufferTable &buffers) {
   llvm::IRBuilder<> b(library.module.getContext());
@@ -90,11 +101,10 @@ void describeProgram(cpu::Library &library, const ShaderLibrary &shaders,
   // A struct of records has the layout of an array of them.
   auto described = llvm::map_to_vector(
       shaders.shaders(), [&](const Shader &shader) { return describeShader(library, shader); });
-  bool isCuda = shaders.gpu().api == GpuApi::Cuda;
-  library.flags |= isCuda ? KINA_LIBRARY_USES_CUDA : KINA_LIBRARY_USES_VULKAN;
+  auto [flag, functions] = runtimeOf(shaders.gpu().api);
+  library.flags |= flag;
   llvm::Constant *program = llvm::ConstantStruct::getAnon(
-      {library.module.getOrInsertGlobal(isCuda ? "kina_rt_cuda_api" : "kina_rt_vulkan_api",
-                                        b.getInt8Ty()),
+      {library.module.getOrInsertGlobal(functions, b.getInt8Ty()),
        library.global(llvm::ConstantStruct::getAnon(b.getContext(), described)),
        tableOf<int64_t>(library, buffers.buffers()), b.getInt64(described.size()),
        b.getInt64(buffers.buffers().size()), b.getInt64(profile),

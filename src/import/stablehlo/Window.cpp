@@ -23,8 +23,10 @@ FailureOr<Window> Window::read(HloOp &op, Sizes sizes, StringRef inputDilations,
 void Window::setPadding(ArrayRef<OpFoldResult> pairs) {
   low.clear();
   high.clear();
-  for (auto [i, amount] : llvm::enumerate(pairs))
-    (i % 2 ? high : low).push_back(amount);
+  for (; pairs.size() >= 2; pairs = pairs.drop_front(2)) {
+    low.push_back(pairs[0]);
+    high.push_back(pairs[1]);
+  }
 }
 
 LogicalResult Window::check(HloOp &op) const {

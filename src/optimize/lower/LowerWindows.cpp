@@ -4,6 +4,7 @@
 //   before:  y = convolution(x, w, stride 2, padding 1)
 //   after:   p = pad(x, 1);  y[h, o] += p[2 h + k, c] * w[k, c, o]
 
+#include "core/build/Window.h"
 #include "optimize/Passes.h"
 #include "optimize/Rewriting.h"
 
@@ -13,13 +14,8 @@ namespace kina {
 
 static OpFoldResult windowCount(Builder &b, OpFoldResult padded, OpFoldResult window,
                                 int64_t stride, int64_t dilation) {
-  OpFoldResult span = b.multiplySizes(window, b.getIndexAttr(dilation));
-  OpFoldResult room =
-      b.addSizes(b.subtractSizes(padded, span), b.getIndexAttr(dilation - 1 + stride));
-  if (isa<Attribute>(room))
-    return b.getIndexAttr(std::max<int64_t>(*getConstantIntValue(room), 0) / stride);
-  Value clamped = b.make<arith::MaxSIOp>(b.index(room), b.index(0));
-  return b.make<arith::DivUIOp>(clamped, b.index(stride));
+  return countWindows(b, padded, window, b.getIndexAttr(stride), /*padding=*/b.getIndexAttr(0),
+                      /*inputDilation=*/b.getIndexAttr(1), b.getIndexAttr(dilation));
 }
 
 static SmallVector<int64_t> gapsOf(ArrayRef<int64_t> dilations) {

@@ -177,11 +177,13 @@ static Lowered lowerPad(Primitive &op) {
   Builder &b = op.b;
   Sizes amounts = op.sizes(1), sizes = op.table.sizes(op[0]);
   Sizes low(sizes.size(), b.getIndexAttr(0)), high(low);
-  for (auto [i, amount] : llvm::enumerate(amounts)) {
-    size_t dim = sizes.size() - 1 - i / 2;
+  for (OpFoldResult amount : amounts)
     KINA_TRY(op.table.requireAtMost(amount, b.getIndexAttr(kPaddingLimit), "padding is limited"));
-    (i % 2 ? high : low)[dim] = amount;
-    sizes[dim] = b.addSizes(sizes[dim], amount);
+  size_t dim = sizes.size();
+  for (ArrayRef<OpFoldResult> pairs = amounts; pairs.size() >= 2; pairs = pairs.drop_front(2)) {
+    low[--dim] = pairs[0];
+    high[dim] = pairs[1];
+    sizes[dim] = b.addSizes(b.addSizes(sizes[dim], low[dim]), high[dim]);
   }
   KINA_TRY(op.table.requireValid(sizes));
   Value scalar = convert(b, op[2], getElementTypeOrSelf(op[0]));

@@ -1,4 +1,4 @@
-#include "codegen/kernel/Nvidia.h"
+#include "codegen/kernel/gpu/Nvidia.h"
 
 namespace kina::gpu::nvidia {
 

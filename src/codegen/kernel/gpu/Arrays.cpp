@@ -1,4 +1,4 @@
-#include "codegen/kernel/Arrays.h"
+#include "codegen/kernel/gpu/Arrays.h"
 
 #include "codegen/kernel/NarrowFloat.h"
 #include "codegen/kernel/Scalar.h"

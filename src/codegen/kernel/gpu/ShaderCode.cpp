@@ -1,4 +1,4 @@
-#include "codegen/kernel/ShaderCode.h"
+#include "codegen/kernel/gpu/ShaderCode.h"
 
 namespace kina::gpu {
 

@@ -2,7 +2,7 @@
 // address is a word that counts bytes in shared memory.
 #pragma once
 
-#include "codegen/kernel/ShaderCode.h"
+#include "codegen/kernel/gpu/ShaderCode.h"
 
 namespace kina::gpu::nvidia {
 

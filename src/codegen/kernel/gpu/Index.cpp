@@ -1,4 +1,4 @@
-#include "codegen/kernel/Index.h"
+#include "codegen/kernel/gpu/Index.h"
 
 namespace kina::gpu {
 

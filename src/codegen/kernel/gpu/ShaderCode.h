@@ -1,7 +1,7 @@
 // The code of one GPU kernel: that of any target, and what only a workgroup has.
 #pragma once
 
-#include "codegen/kernel/Shader.h"
+#include "codegen/kernel/gpu/Shader.h"
 
 namespace kina::gpu {
 

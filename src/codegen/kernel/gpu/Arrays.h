@@ -1,7 +1,7 @@
 // Arrays of tensor elements, in buffers and in a workgroup's shared memory.
 #pragma once
 
-#include "codegen/kernel/Index.h"
+#include "codegen/kernel/gpu/Index.h"
 
 namespace kina::gpu {
 

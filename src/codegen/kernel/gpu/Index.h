@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codegen/kernel/LinearForm.h"
-#include "codegen/kernel/ShaderCode.h"
+#include "codegen/kernel/gpu/ShaderCode.h"
 
 namespace kina::gpu {
 
