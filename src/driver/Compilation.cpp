@@ -15,7 +15,6 @@
 #include "import/onnx/Import.h"
 #include "import/stablehlo/JaxGradients.h"
 #include "interp/Interpreter.h"
-#include "lang/Compile.h"
 #include "optimize/Optimize.h"
 #include "plan/Plan.h"
 #include "support/Source.h"
@@ -99,6 +98,17 @@ llvm::Error Compilation::lowerToCore(Purpose purpose) {
   if (failed(timed("verify", [&] { return verify(*module); })))
     return diagnostics.takeError(/*isInternal=*/true);
   return llvm::Error::success();
+}
+
+void Compilation::inspect(lang::Inspector inspector) {
+  lang::inspect(sources, context, [&](StringRef path) { return importModule(path); }, inspector);
+}
+
+ScopedDiagnosticHandler Compilation::listen(std::function<void(const Diagnostic &)> listener) {
+  return {&context, [listener = std::move(listener)](Diagnostic &diagnostic) {
+            listener(diagnostic);
+            return failure(); // Passes it on.
+          }};
 }
 
 llvm::Error Compilation::chooseGpu() {

@@ -4,6 +4,7 @@
 #include "driver/CallbackHeader.h"
 #include "driver/Link.h"
 #include "driver/Options.h"
+#include "lang/Compile.h"
 #include "support/Diagnostics.h"
 #include "support/Explain.h"
 #include "support/Tensor.h"
@@ -29,6 +30,11 @@ public:
 
   /// Reads the source and leaves core IR without derivative requests. The rest need this first.
   llvm::Error lowerToCore(Purpose purpose = Purpose::Compile);
+
+  /// Instead, shows an editor what is in a Kina source, even one with errors.
+  void inspect(lang::Inspector inspector);
+  /// While the result lives, `listener` also sees each error and warning.
+  ScopedDiagnosticHandler listen(std::function<void(const Diagnostic &)> listener);
 
   /// Instead of all that, goes from Torch to TOSA. The arguments that a safetensors file holds
   /// become constants; an empty path names none.

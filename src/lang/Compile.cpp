@@ -1,4 +1,5 @@
 #include "core/Inline.h"
+#include "lang/Inspection.h"
 #include "lang/elaborate/Elaborator.h"
 #include "lang/elaborate/SizeChecks.h"
 #include "support/Thread.h"
@@ -28,11 +29,9 @@ static Span lastLineOf(Span source) {
   return text.substr(text.rfind('\n') + 1).ltrim();
 }
 
-static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &context,
-                                              ImportFn importMlir) {
-  llvm::SourceMgr &sources = reporter.sources;
-  Elaborator e(reporter, context, importMlir);
-  reporter.prelude = kPrelude;
+static void evaluateProgram(Elaborator &e) {
+  llvm::SourceMgr &sources = e.reporter.sources;
+  e.reporter.prelude = kPrelude;
   unsigned prelude =
       sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(kPrelude, "<prelude>"), SMLoc());
   if (const auto *fields = cast_or_null<Group>(e.evaluateFile(prelude)))
@@ -43,6 +42,12 @@ static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &c
   Ref value = e.evaluateFile(main);
   emitEntries(e, {value, lastLineOf(sources.getMemoryBuffer(main)->getBuffer())},
               *e.b.getInsertionBlock());
+}
+
+static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &context,
+                                              ImportFn importMlir) {
+  Elaborator e(reporter, context, importMlir);
+  evaluateProgram(e);
   if (reporter.errorCount() || !e.module)
     return nullptr;
   tidy(*e.module, e.anonymous);
@@ -52,15 +57,32 @@ static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &c
   return std::move(e.module);
 }
 
-OwningOpRef<ModuleOp> compile(llvm::SourceMgr &sources, MLIRContext &context, ImportFn importMlir) {
+static void onLargeStack(MLIRContext &context, function_ref<void()> work) {
   context.loadDialect<KinaDialect>();
+  if (!Thread(work, stackBytes()).hasStarted())
+    emitError(UnknownLoc::get(&context), kNoThread);
+}
+
+OwningOpRef<ModuleOp> compile(llvm::SourceMgr &sources, MLIRContext &context, ImportFn importMlir) {
   Reporter reporter(sources, context);
   OwningOpRef<ModuleOp> module;
-  auto elaborate = [&] { module = elaborateProgram(reporter, context, importMlir); };
-  if (!Thread(elaborate, stackBytes()).hasStarted())
-    emitError(UnknownLoc::get(&context), kNoThread);
+  onLargeStack(context, [&] { module = elaborateProgram(reporter, context, importMlir); });
   reporter.flush();
   return module;
+}
+
+void inspect(llvm::SourceMgr &sources, MLIRContext &context, ImportFn importMlir,
+             Inspector inspector) {
+  onLargeStack(context, [&] {
+    Reporter reporter(sources, context);
+    Elaborator e(reporter, context, importMlir);
+    std::vector<Token> tokens =
+        tokenize(sources.getMemoryBuffer(sources.getMainFileID())->getBuffer(), reporter);
+    Inspection inspection{sources, nullptr, tokens, &e.globals};
+    e.inspection = &inspection;
+    evaluateProgram(e);
+    inspector(inspection);
+  });
 }
 
 } // namespace kina::lang

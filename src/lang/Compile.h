@@ -17,4 +17,12 @@ using ImportFn = function_ref<OwningOpRef<ModuleOp>(StringRef path)>;
 /// null. Every file that it imports is added to `sources`.
 OwningOpRef<ModuleOp> compile(llvm::SourceMgr &sources, MLIRContext &context, ImportFn importMlir);
 
+struct Inspection;
+using Inspector = function_ref<void(const Inspection &)>;
+
+/// Evaluates as much of the main file as its errors allow, reports none of them, and shows the
+/// outcome to `inspector`. Nothing of it outlives that call.
+void inspect(llvm::SourceMgr &sources, MLIRContext &context, ImportFn importMlir,
+             Inspector inspector);
+
 } // namespace kina::lang

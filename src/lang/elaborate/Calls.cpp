@@ -67,12 +67,15 @@ Ref Elaborator::enter(const Closure &callee, ArrayRef<Ref> arguments, Frame &fra
   entered.insert(&callee.node);
   Ref type = function.result ? evaluateType(*function.result, frame) : nullptr;
   const Row *row = function.row ? evaluateRow(*function.row, frame) : nullptr;
+  for (auto [generic, term] : llvm::zip(function.generics, frame.slots))
+    noteValue(generic->kind == NodeKind::Spread ? (*generic)[0] : *generic, term);
   for (auto [parameter, argument] : llvm::zip_equal(function.parameters, arguments))
     bind(*parameter.pattern, argument, frame);
   Ref result = withinRow(row, [&] { return evaluate(*function.body, frame); });
-  if (!result || !function.result)
-    return result;
-  return type ? conform({result, tailOf(*function.body)}, type, "the result") : nullptr;
+  if (result && function.result)
+    result = type ? conform({result, tailOf(*function.body)}, type, "the result") : nullptr;
+  noteApplication(callee.node, arguments, result);
+  return result;
 }
 
 Ref Elaborator::callClosure(const Closure &callee, const Call &call) {

@@ -1,6 +1,7 @@
 #include "lang/builtins/Builtins.h"
 
 #include "core/DeviceOps.h"
+#include "lang/Inspection.h"
 
 #include "llvm/Support/ProgramStack.h"
 
@@ -136,6 +137,16 @@ Report &Elaborator::error(Span span, const Twine &text) {
         {call.span, name.empty() ? "in this function's call" : "in this call of " + quoted(name)});
   }
   return report;
+}
+
+void Elaborator::noteValue(const Node &node, Ref term) {
+  if (inspection && term)
+    inspection->values[&node].push_back(term);
+}
+
+void Elaborator::noteApplication(const Node &function, ArrayRef<Ref> arguments, Ref result) {
+  if (inspection)
+    inspection->applications[&function].push_back({Refs(arguments), result});
 }
 
 void Elaborator::addFunction(func::FuncOp function) {

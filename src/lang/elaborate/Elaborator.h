@@ -95,6 +95,9 @@ public:
   Report &error(Span span, const Twine &text);
   /// Gives the next ops this place in the source.
   void at(Span span) { b.setLoc(reporter.locate(span)); }
+  /// These add to the inspection, if there is one.
+  void noteValue(const Node &node, Ref term);
+  void noteApplication(const Node &function, ArrayRef<Ref> arguments, Ref result);
   /// Adds a built-in function.
   Native &define(StringRef name, unsigned fewest, unsigned most, Native::Body body);
 
@@ -181,6 +184,8 @@ public:
   DenseSet<const Node *> entered;
   /// The functions that had no name in the source.
   DenseSet<Operation *> anonymous;
+  /// Set when an editor asks. Files with syntax errors are then evaluated too.
+  Inspection *inspection = nullptr;
 
 private:
   Ref evaluateNode(const Node &node, Frame &frame);

@@ -24,12 +24,6 @@ bool mentionsFunction(const Node *type) {
          (type->kind == NodeKind::FunctionType || llvm::any_of(type->children, mentionsFunction));
 }
 
-/// Whether it is written `state name`.
-bool isState(const Parameter &parameter) {
-  const Node &pattern = *parameter.pattern;
-  return pattern.kind == NodeKind::Name && pattern.span.size() > pattern.text.size();
-}
-
 /// What keeps a function from being an entry, if anything does.
 std::optional<Report::Line> obstacleOf(const FunctionSyntax &function) {
   for (const Parameter &parameter : function.parameters) {
@@ -103,7 +97,7 @@ FailureOr<Inputs> declareInputs(Elaborator &e, const FunctionSyntax &function, F
     if (!type || failed(requireTree(e, {type, parameter.type->span}, "an entry's parameter")))
       return failure();
     auto isDynamic = [&](const TensorTerm *array) { return !e.typeOf(*array).hasStaticShape(); };
-    if (isState(parameter) && llvm::any_of(arraysOf(type), isDynamic))
+    if (parameter.isState && llvm::any_of(arraysOf(type), isDynamic))
       return e.error(parameter.type->span, "state needs static sizes");
     Location location = e.reporter.locate(parameter.pattern->span);
     inputs.terms.push_back(e.mapLeaves(type, [&](Ref leaf) {
@@ -117,7 +111,7 @@ FailureOr<Inputs> declareInputs(Elaborator &e, const FunctionSyntax &function, F
         inputs.terms.back(),
         [&](Ref leaf, StringRef path) { named.emplace_back(cast<TensorTerm>(leaf), path); },
         isNamed ? parameter.pattern->text.str() : std::to_string(i));
-    spellings.push_back((isState(parameter) ? "state " : "") +
+    spellings.push_back((parameter.isState ? "state " : "") +
                         (isNamed ? parameter.pattern->text.str() : "_") + ": " + spell(type));
   }
 
@@ -148,7 +142,7 @@ FailureOr<Inputs> declareInputs(Elaborator &e, const FunctionSyntax &function, F
 /// types, and marks each argument of a state with its result.
 const Group *keepStates(Elaborator &e, const FunctionSyntax &function, Inputs &inputs,
                         Argument result) {
-  size_t count = llvm::count_if(function.parameters, isState);
+  size_t count = llvm::count_if(function.parameters, std::mem_fn(&Parameter::isState));
   const auto *given = dyn_cast<Group>(result.term);
   if (!given || given->isRecord || given->items.size() != count + 1)
     return e.error(result.span, "an entry with state must give a tuple of its result and " +
@@ -159,11 +153,11 @@ const Group *keepStates(Elaborator &e, const FunctionSyntax &function, Inputs &i
   size_t argument = 0, heir = arraysOf(items[0]).size();
   for (auto [parameter, term] : llvm::zip_equal(function.parameters, inputs.terms)) {
     size_t end = argument + arraysOf(term).size();
-    if (isState(parameter) &&
+    if (parameter.isState &&
         !items.emplace_back(e.conform({given->items[items.size()], result.span}, term,
                                       "the new " + quoted(parameter.pattern->text))))
       return nullptr;
-    for (; isState(parameter) && argument < end; ++argument) {
+    for (; parameter.isState && argument < end; ++argument) {
       NamedAttrList attributes(cast<DictionaryAttr>(inputs.attributes[argument]));
       for (StringRef unit : {kStateAttr, kConstantAttr, kZeroedAttr})
         attributes.set(unit, e.b.getUnitAttr());
@@ -196,8 +190,9 @@ func::FuncOp emitEntry(Elaborator &e, StringRef name, Argument value) {
   if (!result || failed(requireTree(e, {result, span}, "an entry's result")))
     return nullptr;
   e.at(span);
-  auto states = llvm::filter_to_vector(
-      closure ? ArrayRef(closure->node.function->parameters) : ArrayRef<Parameter>(), isState);
+  auto states = llvm::filter_to_vector(closure ? ArrayRef(closure->node.function->parameters)
+                                               : ArrayRef<Parameter>(),
+                                       std::mem_fn(&Parameter::isState));
   result = states.empty() ? settle(e, {result, span})
                           : keepStates(e, *closure->node.function, *inputs, {result, span});
   if (!result)

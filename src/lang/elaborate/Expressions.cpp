@@ -122,6 +122,7 @@ void Elaborator::bind(const Node &pattern, Ref term, Frame &frame) {
     return;
   if (pattern.kind == NodeKind::Name) {
     frame.slots[pattern.slot] = term;
+    noteValue(pattern, term);
     return;
   }
   if (pattern.kind == NodeKind::Record) {
@@ -153,7 +154,10 @@ Ref Elaborator::evaluate(const Node &node, Frame &frame) {
                             "their arguments; use `fold`, `scan` or `map` for what repeats");
   Ref term = evaluateNode(node, frame);
   bool isNew = !llvm::is_contained({NodeKind::Name, NodeKind::Member, NodeKind::Block}, node.kind);
-  return isNew ? withinLimits(*this, term, node.span) : term;
+  if (isNew)
+    term = withinLimits(*this, term, node.span);
+  noteValue(node, term);
+  return term;
 }
 
 Ref Elaborator::evaluateNode(const Node &node, Frame &frame) {
@@ -201,7 +205,11 @@ Ref Elaborator::evaluateNode(const Node &node, Frame &frame) {
   case NodeKind::Call: {
     Call call;
     Ref callee = evaluateCall(node, frame, call);
-    return callee ? apply({callee, node[0].span}, call) : nullptr;
+    Ref result = callee ? apply({callee, node[0].span}, call) : nullptr;
+    if (callee && inspection)
+      noteApplication(node[0], llvm::map_to_vector(call.arguments, std::mem_fn(&Argument::term)),
+                      result);
+    return result;
   }
   case NodeKind::If:
     return elaborateIf(*this, node, frame);

@@ -2,6 +2,7 @@
 
 #include "core/Entry.h"
 #include "core/Inline.h"
+#include "lang/Inspection.h"
 #include "lang/builtins/Builtins.h"
 #include "lang/syntax/Lexer.h"
 #include "support/Limits.h"
@@ -20,7 +21,10 @@ static std::string realPathOf(StringRef path) {
 Ref Elaborator::evaluateFile(unsigned buffer) {
   const llvm::MemoryBuffer &source = *reporter.sources.getMemoryBuffer(buffer);
   std::optional<Ref> &value = files[realPathOf(source.getBufferIdentifier())];
-  FunctionSyntax *file = parse(source.getBuffer(), syntax, reporter);
+  FunctionSyntax *file = inspection ? &parseLeniently(source.getBuffer(), syntax, reporter)
+                                    : parse(source.getBuffer(), syntax, reporter);
+  if (inspection && buffer == reporter.sources.getMainFileID())
+    inspection->file = file;
   if (!file)
     return *(value = nullptr);
   resolveNames(*file, llvm::to_vector(globals.keys()), reporter);

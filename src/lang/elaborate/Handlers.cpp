@@ -14,8 +14,11 @@ static const Closure *clauseFor(const Handler &handler, StringRef name) {
 void Elaborator::declareEffect(const Node &node, Frame &frame) {
   auto *effect = make<Effect>(node[0].text, &node);
   frame.slots[node[0].slot] = effect;
-  for (const Node *operation : node.from(1))
+  noteValue(node[0], effect);
+  for (const Node *operation : node.from(1)) {
     frame.slots[operation->slot] = make<OperationTerm>(effect, make<Closure>(*operation, &frame));
+    noteValue(*operation, frame.slots[operation->slot]);
+  }
 }
 
 /// How many parameters the clause of each operation has. `print`'s gets its arguments as a tuple.

@@ -1,14 +1,12 @@
 #include "lang/syntax/Lexer.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/JSON.h"
 
 namespace kina::lang {
 namespace {
 
-constexpr StringRef kKeywords[] = {"let",    "in",     "if",     "then",    "else", "fn",
-                                   "type",   "effect", "handle", "handler", "with", "perform",
-                                   "resume", "return", "import", "tensor",  "true", "false"};
 constexpr StringRef kPairs[] = {"->", "=>", "==", "!=", "<=", ">=", "&&", "||", ".."};
 constexpr StringRef kSingles = "()[]{}<>,:;.=+-*/%@!";
 constexpr StringRef kEscapes = "nt\"\\", kEscaped = "\n\t\"\\";
@@ -114,6 +112,18 @@ private:
 };
 
 } // namespace
+
+int precedenceOf(const Token &token) {
+  if (token.kind != Token::Symbol)
+    return 0;
+  return llvm::StringSwitch<int>(token.text)
+      .Case("||", 1)
+      .Case("&&", 2)
+      .Cases({"<", "<=", ">", ">=", "==", "!="}, kComparison)
+      .Cases({"+", "-"}, kSum)
+      .Cases({"*", "/", "%", "@"}, 5)
+      .Default(0);
+}
 
 std::vector<Token> tokenize(Span source, Reporter &reporter) {
   return Lexer(source, reporter).run();

@@ -1,30 +1,15 @@
 // Recursive descent. After an error the parser is "lost": it sees only the end of the file, so
-// every rule unwinds, until a `let` finds its own `in` and carries on from there.
+// every rule unwinds, until a `let` finds its own `in` and carries on from there. Even then
+// each node has the children that its kind calls for, since an editor evaluates such a tree.
 
 #include "lang/syntax/Lexer.h"
 #include "lang/syntax/Syntax.h"
 #include "support/Limits.h"
 
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 namespace kina::lang {
 namespace {
-
-constexpr int kComparison = 3, kSum = 4;
-
-/// 0 for what is not a binary operator.
-int precedenceOf(const Token &token) {
-  if (token.kind != Token::Symbol)
-    return 0;
-  return llvm::StringSwitch<int>(token.text)
-      .Case("||", 1)
-      .Case("&&", 2)
-      .Cases({"<", "<=", ">", ">=", "==", "!="}, kComparison)
-      .Cases({"+", "-"}, kSum)
-      .Cases({"*", "/", "%", "@"}, 5)
-      .Default(0);
-}
 
 bool startsBinding(const Token &token) {
   return token.is("let") || token.is("type") || token.is("effect");
@@ -188,9 +173,11 @@ private:
     Nodes fields;
     llvm::SmallDenseSet<StringRef> labels;
     separated(closer, [&] {
-      fields.push_back(field(rule, separator));
-      if (Span label = fields.back()->text; !isLost && !labels.insert(label).second)
-        reporter.error(label, "the field " + quoted(label) + " appears twice");
+      Node *next = field(rule, separator);
+      if (next->kind == NodeKind::Field && labels.insert(next->text).second)
+        fields.push_back(next);
+      else if (!isLost)
+        reporter.error(next->text, "the field " + quoted(next->text) + " appears twice");
     });
     return make(NodeKind::Record, first, fields);
   }
@@ -242,15 +229,14 @@ private:
     return peek().is("{") ? record(&Parser::pattern) : name();
   }
 
-  /// `state` is a name like any other, unless a name follows it. That one's span then takes it in.
-  Node *parameter() {
-    Span first = peek().text;
-    if (peek().kind != Token::Name || first != "state" || tokens[position + 1].kind != Token::Name)
-      return pattern();
-    advance();
-    Node *binder = name();
-    binder->span = spanning(first, binder->span);
-    return binder;
+  /// `state` is a name like any other, unless a name follows it.
+  Parameter parameter() {
+    bool isState = peek().kind == Token::Name && peek().text == "state" &&
+                   tokens[position + 1].kind == Token::Name;
+    if (isState)
+      advance();
+    Node *binder = nested(&Parser::pattern);
+    return {binder, accept(":") ? type() : nullptr, isState};
   }
 
   // Types. Sizes are parsed here too, with no operator that `>` could be mistaken for.
@@ -290,6 +276,8 @@ private:
     expect(",");
     Node *sizes = nested(&Parser::type);
     Node *where = accept(",") ? place() : nullptr;
+    if (isLost)
+      where = nullptr;
     close(">", opener);
     return make(NodeKind::TensorType, first, {element, sizes, where});
   }
@@ -319,11 +307,11 @@ private:
     function.name = label;
     if (accept("<"))
       function.generics = list(">", &Parser::generic);
-    expect("(");
-    separated(")", [&] {
-      Node *binder = nested(&Parser::parameter);
-      function.parameters.push_back({binder, accept(":") ? type() : nullptr});
+    llvm::erase_if(function.generics, [](const Node *generic) {
+      return (generic->kind == NodeKind::Spread ? (*generic)[0] : *generic).kind != NodeKind::Name;
     });
+    expect("(");
+    separated(")", [&] { function.parameters.push_back(parameter()); });
     if (accept("->"))
       function.result = type();
     function.row = row();
@@ -349,7 +337,7 @@ private:
     Span label = name()->span;
     Node *node = signature(NodeKind::Operation, label, label);
     if (!node->function->result)
-      expected("`->` and the operation's result type");
+      node->function->result = missing("`->` and the operation's result type");
     return node;
   }
 
@@ -369,8 +357,6 @@ private:
                                   : make(NodeKind::Record, effect->span);
     expect("{");
     Node *node = make(NodeKind::Handler, first, list("}", &Parser::clause, {effect, states}));
-    if (isLost)
-      return node;
     for (Node *clause : node->from(2)) {
       auto &parameters = clause->function->parameters;
       for (Node *state : llvm::reverse(states->children)) {
@@ -560,10 +546,14 @@ private:
 
 } // namespace
 
+FunctionSyntax &parseLeniently(Span source, SyntaxArena &arena, Reporter &reporter) {
+  return *Parser(source, arena, reporter).file();
+}
+
 FunctionSyntax *parse(Span source, SyntaxArena &arena, Reporter &reporter) {
   size_t errorsBefore = reporter.errorCount();
-  FunctionSyntax *file = Parser(source, arena, reporter).file();
-  return reporter.errorCount() == errorsBefore ? file : nullptr;
+  FunctionSyntax &file = parseLeniently(source, arena, reporter);
+  return reporter.errorCount() == errorsBefore ? &file : nullptr;
 }
 
 } // namespace kina::lang

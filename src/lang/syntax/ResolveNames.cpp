@@ -12,7 +12,7 @@ class Resolver {
 public:
   Resolver(ArrayRef<StringRef> globals, Reporter &reporter) : reporter(reporter) {
     for (StringRef global : globals)
-      values[global].push_back({Node::kGlobal, 0});
+      values[global].push_back({Node::kGlobal, nullptr});
   }
 
   /// `stateCount` is given for a clause that must resume.
@@ -39,18 +39,23 @@ public:
 private:
   struct Binding {
     int level;
-    unsigned slot;
+    /// Null for a global.
+    const Node *binder;
   };
   using Scope = llvm::StringMap<SmallVector<Binding, 1>>;
   using Seen = llvm::SmallDenseSet<StringRef>;
 
+  const Node *lastBound() const { return bound.empty() ? nullptr : bound.back()->back().binder; }
+
   void bind(Node &node, Scope &scope) {
     node.depth = 0;
     node.slot = current->slotCount++;
+    node.binder = &node;
     if (node.text == "_")
       return;
+    node.lastBound = lastBound();
     bound.push_back(&scope[node.text]);
-    bound.back()->push_back({level, node.slot});
+    bound.back()->push_back({level, &node});
   }
 
   void leave(size_t mark) {
@@ -69,12 +74,14 @@ private:
   }
 
   bool find(Node &node, const Scope &scope) const {
+    node.lastBound = lastBound();
     auto found = scope.find(node.text);
     if (found == scope.end() || found->second.empty())
       return false;
     Binding binding = found->second.back();
     node.depth = binding.level == Node::kGlobal ? Node::kGlobal : level - binding.level;
-    node.slot = binding.slot;
+    node.binder = binding.binder;
+    node.slot = binding.binder ? binding.binder->slot : 0;
     return true;
   }
 

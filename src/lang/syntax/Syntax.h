@@ -12,6 +12,8 @@ struct Parameter {
   Node *pattern;
   /// Null when left out.
   Node *type;
+  /// Written `state name`.
+  bool isState = false;
 };
 
 /// A function literal, a handler's clause, or (with no body) an operation's declaration.
@@ -78,6 +80,10 @@ struct Node {
   int depth = kUnknown;
   unsigned slot = 0;
   static constexpr int kUnknown = -1, kGlobal = -2;
+  /// The node that binds this name, which may be itself. Null for a global or an unknown name.
+  const Node *binder = nullptr;
+  /// The latest binder that is in scope at this name. Each leads on to the one before it.
+  const Node *lastBound = nullptr;
 
   const Node &operator[](size_t position) const { return *children[position]; }
   ArrayRef<Node *> from(size_t position) const { return ArrayRef(children).drop_front(position); }
@@ -91,6 +97,13 @@ struct SyntaxArena {
 
 /// Gives the file as a function of no parameters, or null after reporting its syntax errors.
 FunctionSyntax *parse(Span source, SyntaxArena &arena, Reporter &reporter);
+
+/// The same for a file that is being typed. It always gives a tree that can be evaluated, in which
+/// what is missing or malformed is `Invalid`.
+FunctionSyntax &parseLeniently(Span source, SyntaxArena &arena, Reporter &reporter);
+
+/// Visits every node of a file, each before its children.
+void forEachNode(const FunctionSyntax &file, function_ref<void(const Node &)> visit);
 
 /// Gives every name its slot. Reports unknown names, and each `resume` that is out of place.
 void resolveNames(FunctionSyntax &file, ArrayRef<StringRef> globals, Reporter &reporter);
