@@ -18,6 +18,8 @@ static bool isSampled(const kina_kernel_profile &profile) {
 }
 
 int64_t kina_rt_begin_sample(kina_context *context, int64_t kernel) {
+  if (context->options.tracer.record)
+    return kina::rt::nanoseconds();
   const kina_kernel_profile &profile = context->kernels[kernel];
   if (isSampled(profile) && profile.runs % kRunsPerSample != 0)
     return 0;
@@ -29,9 +31,14 @@ int64_t kina_rt_begin_sample(kina_context *context, int64_t kernel) {
 void kina_rt_end_sample(kina_context *context, int64_t kernel, int64_t start) {
   kina_kernel_profile &profile = context->kernels[kernel];
   int64_t elapsed = start ? kina::rt::nanoseconds() - start : 0;
-  // A sample that long met an interrupt, which the runs that it stands for did not.
-  if (elapsed > 0)
+  if (const kina_tracer &tracer = context->options.tracer; tracer.record) {
+    kina_trace_event event{kernel, start, start + elapsed, 0, 0};
+    tracer.record(tracer.user, &event);
+    profile.nanoseconds += elapsed;
+  } else if (elapsed > 0) {
+    // A sample that long met an interrupt, which the runs that it stands for did not.
     profile.nanoseconds +=
         isSampled(profile) && elapsed < 4 * kTinyNanoseconds ? elapsed * kRunsPerSample : elapsed;
+  }
   profile.runs += 1;
 }

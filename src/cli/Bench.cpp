@@ -4,6 +4,8 @@
 #include "cli/Process.h"
 #include "cli/Progress.h"
 #include "cli/Ranks.h"
+#include "cli/Timeline.h"
+#include "support/OutputFiles.h"
 #include "support/TensorFiles.h"
 
 #include "llvm/Support/Format.h"
@@ -173,15 +175,32 @@ void printText(const Program &program, const Measurements &measured, bool withKe
     printKernels(measured);
 }
 
+llvm::Error writeTrace(const Flags &flags, const Program &program, PreparedCall &prepared,
+                       Timeline &timeline) {
+  if (SilencedOutput silence;
+      llvm::Error error = timeline.recordCalls([&] { return prepared.run(); }))
+    return error;
+  if (!isFirstRank())
+    return llvm::Error::success();
+  std::string text = timeline.toJson(flags.file, program.signature.name, prepared.profile());
+  return replaceFiles(NewFile(flags.tracePath, text));
+}
+
 llvm::Error timeAndReport(const Flags &flags, Program &program, std::vector<Tensor> arguments,
                           const ResultHandler &handler) {
+  bool isTraced = !flags.tracePath.empty();
+  if (isTraced &&
+      program.library->interface().flags & (KINA_LIBRARY_USES_VULKAN | KINA_LIBRARY_USES_CUDA))
+    return program.error("--trace follows a CPU's threads; for a GPU's kernels, use --profile");
   showProgress("timing @" + program.signature.name);
   SavesInMemory saves;
+  Timeline timeline;
   std::unique_ptr<PreparedCall> prepared;
   if (SilencedOutput silence; program.library)
     if (llvm::Error error =
             PreparedCall::create(program.library, program.entry, std::exchange(arguments, {}),
-                                 flags.threads, flags.device)
+                                 flags.threads, flags.device,
+                                 isTraced ? timeline.tracer() : kina_tracer())
                 .moveInto(prepared))
       return error;
   std::vector<Tensor> results;
@@ -196,6 +215,9 @@ llvm::Error timeAndReport(const Flags &flags, Program &program, std::vector<Tens
     warn("note: no kernel was timed; a library must be compiled with --profile\n");
   if (isFirstRank())
     (flags.json ? printJson : printText)(program, *measured, flags.options.profile);
+  if (isTraced)
+    if (llvm::Error error = writeTrace(flags, program, *prepared, timeline))
+      return error;
   if (llvm::Error error =
           prepared ? prepared->firstResults().moveInto(results) : llvm::Error::success())
     return error;
@@ -205,6 +227,12 @@ llvm::Error timeAndReport(const Flags &flags, Program &program, std::vector<Tens
 } // namespace
 
 llvm::Error bench(const Flags &flags) {
+  if (!flags.tracePath.empty()) {
+    if (flags.executor != Executor::Native)
+      return llvm::createStringError("--trace needs --target=cpu");
+    if (llvm::Error error = isFirstRank() ? checkWritable(flags.tracePath) : llvm::Error::success())
+      return error;
+  }
   if (flags.options.profile && flags.executor != Executor::Native)
     return llvm::createStringError("--profile needs --target=cpu, cuda or vulkan");
   return loadAndCall(flags, CacheUse::Bypass, timeAndReport);

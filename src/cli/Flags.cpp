@@ -155,6 +155,13 @@ Error setDevice(Flags &flags, StringRef number) {
   return error;
 }
 
+Error setTrace(Flags &flags, StringRef path) {
+  if (path.empty())
+    return misuse("it needs the name of a file");
+  flags.options.profile = true;
+  return set(flags.tracePath, path);
+}
+
 constexpr int kMostThreads = 1024;
 
 constexpr Flag kFlags[] = {
@@ -190,6 +197,8 @@ constexpr Flag kFlags[] = {
      [](Flags &f, StringRef v) { return set(f.json, v == "true"); }},
     {"profile", "", kBench | kCompile, "time each kernel",
      [](Flags &f, StringRef v) { return set(f.options.profile, v == "true"); }},
+    {"trace", "FILE", kBench, "also write a timeline of kernels and threads, for Perfetto",
+     setTrace},
     {"o", "PATH", kCompile, "the library (.so or .a, with a .h beside it) or text to write",
      [](Flags &f, StringRef v) { return set(f.outputPath, v); }},
     {"name", "NAME", kCompile, "how the header's C names begin; default: the library's file name",

@@ -27,6 +27,7 @@ struct Flags {
   int64_t printedElementLimit = 1024;
   bool verify = false;
   bool json = false;
+  std::string tracePath;
 
   std::optional<TextFormat> emit;
   bool emitsWeights = false;

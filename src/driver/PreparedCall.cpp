@@ -84,10 +84,9 @@ void PreparedCall::release(int32_t argument) {
     argumentValues[argument] = Tensor();
 }
 
-llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_ptr<Library> library,
-                                                                   size_t entry,
-                                                                   std::vector<Tensor> arguments,
-                                                                   int threads, int device) {
+llvm::Expected<std::unique_ptr<PreparedCall>>
+PreparedCall::create(std::shared_ptr<Library> library, size_t entry, std::vector<Tensor> arguments,
+                     int threads, int device, kina_tracer tracer) {
   auto call = std::make_unique<PreparedCall>();
   call->library = std::move(library);
   call->entry = int32_t(entry);
@@ -111,6 +110,7 @@ llvm::Expected<std::unique_ptr<PreparedCall>> PreparedCall::create(std::shared_p
   kina_options options = KINA_DEFAULT_OPTIONS;
   options.threads = threads;
   options.device = device;
+  options.tracer = tracer;
   options.io.user = call.get();
   options.io.constant_read = [](void *self, int32_t, int32_t argument) {
     static_cast<PreparedCall *>(self)->release(argument);

@@ -10,11 +10,10 @@ namespace kina {
 class PreparedCall {
 public:
   /// The arguments must conform to the entry's signature. 0 threads means all that are allowed;
-  /// `device` is as in `kina_options`.
-  static llvm::Expected<std::unique_ptr<PreparedCall>> create(std::shared_ptr<Library> library,
-                                                              size_t entry,
-                                                              std::vector<Tensor> arguments,
-                                                              int threads, int device = 0);
+  /// `device` and `tracer` are as in `kina_options`.
+  static llvm::Expected<std::unique_ptr<PreparedCall>>
+  create(std::shared_ptr<Library> library, size_t entry, std::vector<Tensor> arguments, int threads,
+         int device = 0, kina_tracer tracer = {});
   PreparedCall() = default;
   PreparedCall(const PreparedCall &) = delete;
   ~PreparedCall();

@@ -156,6 +156,24 @@ typedef struct kina_callbacks {
                       int32_t result_count);
 } kina_callbacks;
 
+/* A stretch of time that one thread spent on a kernel. */
+typedef struct kina_trace_event {
+  int64_t kernel; /* Its position among those that `profile` gives. */
+  int64_t begin;  /* Nanoseconds of CLOCK_MONOTONIC. */
+  int64_t end;
+  /* The tasks that the thread ran, of a kernel that threads share. The count is 0 for a whole run
+     of a kernel, as the calling thread sees it. */
+  int64_t first_task;
+  int64_t task_count;
+} kina_trace_event;
+
+/* Follows the CPU's kernels in a library compiled for profiling. Other libraries never call it. */
+typedef struct kina_tracer {
+  void *user;
+  /* Called on the thread that did the work, as soon as it has, and so on several at once. */
+  void (*record)(void *user, const kina_trace_event *event);
+} kina_tracer;
+
 /* Holds all state. One thread at a time may use it; contexts are independent. */
 typedef struct kina_context kina_context;
 
@@ -183,10 +201,11 @@ typedef struct kina_options {
   kina_interrupt interrupt;
   /* Without it, a call fails only if it reaches a callback. */
   kina_callbacks callbacks;
+  kina_tracer tracer;
 } kina_options;
 
 #define KINA_DEFAULT_OPTIONS                                                                       \
-  {sizeof(kina_options), 0, 0, 0, {0, 0, 0}, {0, 0}, {0, 0, 0, 0, 0}, 0, 0, {0, 0}, {0, 0}}
+  {sizeof(kina_options), 0, 0, 0, {0, 0, 0}, {0, 0}, {0, 0, 0, 0, 0}, 0, 0, {0, 0}, {0, 0}, {0, 0}}
 
 /* A kernel's share of the calls so far, in a library compiled for profiling. */
 typedef struct kina_kernel_profile {

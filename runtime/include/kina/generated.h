@@ -122,6 +122,12 @@ void kina_rt_record(kina_context *context, int64_t kernel, int64_t start);
 /* The same pair for a kernel that may take less time than the clock does. */
 int64_t kina_rt_begin_sample(kina_context *context, int64_t kernel);
 void kina_rt_end_sample(kina_context *context, int64_t kernel, int64_t start);
+/* kina_rt_parallel and kina_rt_share_loop for kernel `number` of a profile. They tell the context's
+   tracer, if it has one, what each thread does. */
+void kina_rt_parallel_traced(kina_context *context, kina_kernel kernel, const void *captures,
+                             int64_t count, int64_t number);
+int32_t kina_rt_share_loop_traced(kina_context *context, kina_kernel body, const void *captures,
+                                  int64_t count, int64_t number);
 
 /* The callee of `kina.call_runtime`. `tensors` holds the addresses of the operands, then of the
    results; a callee that lends its results' memory fills those in. Returns a kina_status. */

@@ -67,8 +67,9 @@ public:
       return llvm::any_of(entry.signature->arguments,
                           [](const Parameter &each) { return each.isConstant || each.isState; });
     });
-    bool isParallel = library.module.getFunction("kina_rt_parallel") ||
-                      library.module.getFunction("kina_rt_share_loop");
+    std::string suffix = library.options.profile ? "_traced" : "";
+    bool isParallel = library.module.getFunction("kina_rt_parallel" + suffix) ||
+                      library.module.getFunction("kina_rt_share_loop" + suffix);
     return record({interface(entries), array(codes), array(kernels),
                    library.text(listFeatures(library.target.cpu)),
                    isParallel ? runtime("start_workers") : null,

@@ -14,6 +14,15 @@ namespace kina::cpu {
 /// saves.
 constexpr int64_t kFewestSharedCycles = 6000;
 
+/// Calls `function` of the runtime, which shares out the tasks of the kernel that is being timed.
+static Reg shareOut(CodeBuilder &b, const Library &library, StringRef function, llvm::Type *result,
+                    SmallVector<Reg> arguments) {
+  if (!library.options.profile)
+    return b.callExternal(function, result, arguments);
+  arguments.push_back(b.size(library.profiles.size() - 1));
+  return b.callExternal((function + "_traced").str(), result, arguments);
+}
+
 /// Two vector ops a cycle, which a tile does with one op for each step.
 Reg Launcher::estimateCycles(const Kernel &kernel) {
   Reg ops = b.size(0);
@@ -93,8 +102,8 @@ Reg Launcher::share(const Step &loop, llvm::Function *body, const Captures &capt
   Reg status = nullptr;
   timed([&] { return profileOfSharedLoop(loop); },
         [&] {
-          status = b.callExternal("kina_rt_share_loop", b.getInt32Ty(),
-                                  {context, library.finishKernel(body), captureSpace, steps});
+          status = shareOut(b, library, "kina_rt_share_loop", b.getInt32Ty(),
+                            {context, library.finishKernel(body), captureSpace, steps});
         });
   return status;
 }
@@ -132,7 +141,8 @@ void Launcher::start(llvm::Function *kernel, const Captures &captures, Reg tasks
     b.branch(
         knownValue(tasks) == 1 ? b.getFalse() : isLarge,
         [&] {
-          b.callExternal("kina_rt_parallel", b.getVoidTy(), {context, kernel, captureSpace, tasks});
+          shareOut(b, library, "kina_rt_parallel", b.getVoidTy(),
+                   {context, kernel, captureSpace, tasks});
         },
         runHere);
   });
