@@ -1,4 +1,4 @@
-kina_library(kina_cli USES kina_driver)
+kina_library(kina_cli USES kina_driver kina_format kina_lsp)
 target_link_libraries(kina_cli PRIVATE kina_host_runtime)
 
 add_executable(kina main/Main.cpp)

@@ -27,6 +27,11 @@ constexpr StringRef kOptFlags =
   --help-list                   print all the other flags, which are mlir-opt's
 )";
 
+constexpr StringRef kFmtFlags =
+    R"(  PATH                          a file, a folder with .kina files in or below it, or -
+  --check                       change nothing, and fail if a file is not formatted
+)";
+
 constexpr Topic kTopics[] = {
     {"run", " FILE [flags]", "compile a program, run it and print its results", Command::Run, "",
      R"(
@@ -39,6 +44,7 @@ constexpr Topic kTopics[] = {
     {"bench", " FILE [flags]", "time a program", Command::Bench, "", R"(
   $ echo 'fn(x: tensor<F32, [64, 256]>, w: tensor<F32, [256, 256]>) { tanh(x @ w) }' > layer.kina
   $ kina bench layer.kina --constant=1 --profile
+  $ kina bench layer.kina --constant=1 --trace=layer.json
 )"},
     {"compile", " FILE -o PATH [flags]",
      "write a C library and its header, or the IR at some stage", Command::Compile, "", R"(
@@ -54,6 +60,16 @@ constexpr Topic kTopics[] = {
      "", R"(
   $ echo 'fn(x: tensor<F32, [3]>) { sum(x * x) }' | kina check -
   @main: fn(x: tensor<F32, [3]>) -> F32
+)"},
+    {"fmt", " PATH... [--check]",
+     "format Kina files in place, or standard input to standard output", std::nullopt, kFmtFlags,
+     R"(
+  $ echo 'fn(x:F32){x*x}//Squares.' | kina fmt -
+  fn(x: F32) { x * x } //Squares.
+)"},
+    {"lsp", "", "serve an editor, by the Language Server Protocol on standard input and output",
+     std::nullopt, "", R"(
+  $ printf 'Content-Length: 44\r\n\r\n{"jsonrpc":"2.0","id":1,"method":"shutdown"}' | kina lsp
 )"},
     {"devices", "", "list the GPUs, by the numbers that --device takes", std::nullopt, "",
      R"(

@@ -133,7 +133,9 @@ def test_errors_are_coloured(folder, command):
         assert terminal.text == plain.replace("\n", "\r\n")
 
 
-@pytest.mark.parametrize("command", ["", "run", "bench", "compile", "check", "devices", "opt"])
+@pytest.mark.parametrize(
+    "command", ["", "run", "bench", "compile", "check", "fmt", "lsp", "devices", "opt"]
+)
 def test_the_example_in_the_help_works(tmp_path, command):
     text = kina(*command.split(), "--help").stdout
     assert text == kina("help", *command.split()).stdout

@@ -44,6 +44,10 @@ static llvm::Error execute(StringRef command, ArrayRef<StringRef> arguments) {
     return withFlags(Command::Compile, compile, arguments);
   if (command == "check")
     return withFlags(Command::Check, check, arguments);
+  if (command == "fmt")
+    return fmt(arguments);
+  if (command == "lsp")
+    return serveEditor(arguments);
   return command == "devices" ? devices(arguments) : opt(arguments);
 }
 

@@ -1,0 +1,1 @@
+kina_library(kina_format USES kina_lang)
