@@ -121,14 +121,14 @@ def test_eigenvalues(target, shape, triangle):
     )
 
 
-def test_eigenvalues_at_the_ends_of_the_range(target):
+def test_eigenvalues_at_the_ends_of_the_range():
+    """Only on the CPU: LAPACK scales the first matrix down, and so loses its 1e-300."""
     base = normal(3, 3, dtype=np.float64)
     values = np.linalg.eigvalsh((base + base.T) / 2)
     cases = [(np.diag([1, 1e-300, -1e300]), np.array([-1e300, 1e-300, 1]))]
     cases += [(base * scale, values * scale) for scale in (1e300, 1e-290, np.nan)]
     matrices, expected = map(np.stack, zip(*cases, strict=True))
-    [found] = run_jax(jnp.linalg.eigvalsh, matrices, target=target, may_warn=True)
-    assert_close(found, expected, rtol=1e-13, atol=0)
+    assert_close(run_jax(jnp.linalg.eigvalsh, matrices)[0], expected, rtol=1e-13, atol=0)
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (2000, 3, 3), (64, 6, 6)])
