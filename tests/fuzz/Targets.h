@@ -2,6 +2,8 @@
 // them in good order.
 #pragma once
 
+#include "Mutator.h"
+
 #include "support/Mlir.h"
 
 namespace kina::fuzz {
@@ -18,13 +20,14 @@ void fuzzGguf(StringRef input);
 struct Target {
   llvm::StringLiteral name;
   void (*run)(StringRef input);
+  decltype(&mutateTokens) mutate = mutateTokens;
 };
 
 /// StableHLO and Torch differ only in their seeds.
 constexpr Target kTargets[] = {
     {"language", fuzzLanguage},       {"stablehlo", fuzzMlir}, {"torch", fuzzMlir},
     {"upgrade", fuzzUpgrade},         {"values", fuzzValue},   {"npy", fuzzNpy},
-    {"safetensors", fuzzSafetensors}, {"gguf", fuzzGguf},      {"onnx", fuzzOnnx},
+    {"safetensors", fuzzSafetensors}, {"gguf", fuzzGguf},      {"onnx", fuzzOnnx, mutateFields},
 };
 
 /// Ends the program if there is no such target.

@@ -1,5 +1,4 @@
 // kina-fuzz --target=NAME [libFuzzer's flags] [FOLDER or FILE]...
-#include "../Mutator.h"
 #include "../Targets.h"
 
 using namespace kina::fuzz;
@@ -38,13 +37,13 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
   std::minstd_rand random(seed);
   if (random() % 3 == 0)
     return LLVMFuzzerMutate(data, size, capacity);
-  return store(mutateTokens(textOf(data, size), textOf(data, size), random), data, capacity);
+  return store(target->mutate(textOf(data, size), textOf(data, size), random), data, capacity);
 }
 
 size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t *donor,
                                  size_t donorSize, uint8_t *out, size_t capacity, unsigned seed) {
   std::minstd_rand random(seed);
-  return store(mutateTokens(textOf(data, size), textOf(donor, donorSize), random), out, capacity);
+  return store(target->mutate(textOf(data, size), textOf(donor, donorSize), random), out, capacity);
 }
 
 } // extern "C"

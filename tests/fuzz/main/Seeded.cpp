@@ -1,7 +1,6 @@
 // kina-mutate TARGET COUNT FILE...
 // Gives the target each file, then COUNT mutations of them that are the same on every run. It needs
 // no instrumented build. The input is left in the file `last-input`, in case it was fatal.
-#include "../Mutator.h"
 #include "../Targets.h"
 
 #include "llvm/Support/Error.h"
@@ -36,7 +35,7 @@ int main(int argc, char **argv) {
   for (unsigned i = 0; i < count; ++i) {
     std::string input = seeds[i % seeds.size()];
     do
-      input = mutateTokens(input, random() % 2 ? input : seeds[random() % seeds.size()], random);
+      input = target.mutate(input, random() % 2 ? input : seeds[random() % seeds.size()], random);
     while (random() % 3 == 0);
     run(input);
   }
