@@ -75,7 +75,11 @@ public:
 
   void rewrite() {
     explain(op.getLoc(), Outcome::Fused, "attention, which never stores its " + matrix->describe());
+    // Before the attention, so that choosing these can be its epilogue.
+    std::optional<Operand> zeros = unlessNaN(weight) ? std::optional(weighByZero()) : std::nullopt;
     Operand result = matrix->attend(values, feature, options, /*hasStatistics=*/false)[0];
+    if (zeros)
+      result = replaceNaNs(result, *zeros);
     if (division)
       division->getOwner()->replaceAllUsesWith(ValueRange(division->get()));
     op->replaceAllUsesWith(ValueRange(nest.createLike(op.getResult(0), resultLoops(op), result)));
@@ -85,10 +89,35 @@ public:
 
 private:
   std::optional<Powers> matchWeights() {
+    if (const Formula *guarded = unlessNaN(weight))
+      return softmax.matchSoftmax(guarded);
     if (std::optional<Powers> powers = softmax.matchSoftmax(weight))
       return powers;
     std::optional<Powers> powers = softmax.matchPowers(weight);
     return powers && findDivision(*powers) ? powers : std::nullopt;
+  }
+
+  /// PyTorch's ONNX exporter zeroes the weights that are NaN, which in a softmax are whole rows.
+  /// Such a row's result is `sum(0 * values)`. So is any other NaN, which comes from the values.
+  Operand weighByZero() {
+    Builder &b = nest.b;
+    Type type = matrix->sumType();
+    Loops kept = values.loops;
+    llvm::erase(kept, key);
+    AffineMap maps[] = {nest.mapOf(values.loops, values.loops), nest.mapOf(values.loops, kept)};
+    auto step = [&](ValueRange x) {
+      Value term = b.multiply(castFloat(b, x[0], type), b.scalar(type, 0));
+      return SmallVector<Value>{b.add(x[1], term)};
+    };
+    return {b.accumulate(values.tensor, nest.createFill(kept, type, 0), maps, step)[0], kept};
+  }
+
+  Operand replaceNaNs(const Operand &result, const Operand &zeros) {
+    Builder &b = nest.b;
+    return nest.createMap(result.loops, {result, zeros}, [&](ValueRange x) -> Value {
+      Value isNaN = b.make<arith::CmpFOp>(arith::CmpFPredicate::UNO, x[0], x[0]);
+      return b.make<arith::SelectOp>(isNaN, x[1], x[0]);
+    });
   }
 
   /// Looks for the division by the sum after the second product, past casts and transposes.

@@ -26,6 +26,18 @@ static const Formula *testedForHiding(const Formula *formula) {
 
 static const Formula *negated(const Formula *formula) { return besides<arith::XOrIOp>(formula, 1); }
 
+const Formula *unlessNaN(const Formula *formula) {
+  formula = skipRounding(formula);
+  if (!formula->is<arith::SelectOp>() || numberOf(formula->operands[1]) != 0)
+    return nullptr;
+  const Formula *x = skipRounding(formula->operands[2]), *test = negated(formula->operands[0]);
+  auto isX = [&](const Formula *operand) { return skipRounding(operand) == x; };
+  bool testsX = test && test->is<arith::CmpFOp>() && llvm::all_of(test->operands, isX);
+  return testsX && cast<arith::CmpFOp>(test->op).getPredicate() == arith::CmpFPredicate::OEQ
+             ? x
+             : nullptr;
+}
+
 /// The formula that is combined along `loop`, if `formula` is such a reduction from `start`.
 template <typename... CombinerOps>
 const Formula *SoftmaxMatcher::reducedBy(const Formula *formula, double start) {

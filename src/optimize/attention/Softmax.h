@@ -19,6 +19,9 @@ struct Shifted {
 };
 std::optional<Shifted> matchShiftedExp(const Formula *formula);
 
+/// `x`, if `formula` is `!(x == x) ? 0 : x`, and else null.
+const Formula *unlessNaN(const Formula *formula);
+
 class SoftmaxMatcher {
 public:
   SoftmaxMatcher(Formulas &formulas, AffineExpr loop) : formulas(formulas), loop(loop) {}
