@@ -93,6 +93,25 @@ DenseElementsAttr Translator::fixWeight(Value value) {
   return original;
 }
 
+Tensor Translator::withKnownRange(const Tensor &x) {
+  const TensorProto *weight = weights.lookup(x.value);
+  if (!weight || !x.dtype().isInteger(8))
+    return x;
+  hasReadOtherFiles |= weight->isExternal;
+  std::optional<kina::Tensor> bytes = llvm::expectedToOptional(reader.read(*weight));
+  // What ONNX Runtime's quantiser keeps to, under `reduce_range`.
+  int low = x.dtype().isSignedInteger() ? -64 : 0, high = low ? 64 : 127;
+  auto isInside = [&](char byte) { return uint8_t(byte - low) <= high - low; };
+  if (!bytes || !std::all_of(bytes->data(), bytes->data() + bytes->byteSize(), isInside))
+    return x;
+  Tensor bounded = smaller(larger(x, low), high);
+  g.check(equal(unequal(x, bounded).to(g.int64).sum({}), 0),
+          llvm::formatv("needs the weight '{0}' to stay from {1} to {2}, as it is in the model",
+                        weightName(*weight), low, high)
+              .str());
+  return bounded;
+}
+
 Tensor Translator::literal(DenseElementsAttr elements) {
   if (g.hasFailed)
     return {&g};

@@ -68,6 +68,9 @@ public:
 
   void define(StringRef name, const Datum &datum) { scopes.back()[name] = datum; }
   void defineWeight(const TensorProto &tensor, const Tensor &stored);
+  /// `x`. If it is a weight whose bytes were quantised to 7 bits, the result is known to keep to
+  /// those, which lets older processors multiply it faster. A call checks that it does.
+  Tensor withKnownRange(const Tensor &x);
   Datum lookUp(StringRef name);
   /// The outputs of the main graph, or of another on `inputs`.
   Data run(const GraphProto &graph, ArrayRef<Datum> inputs = {});

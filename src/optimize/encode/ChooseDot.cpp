@@ -11,6 +11,19 @@ static IntegerRange rangeOf(Field field) {
   return {llvm::minIntN(bits), llvm::maxIntN(bits)};
 }
 
+/// The first operand's possible fields. `vpmaddubsw` takes 8 bits too, if the second is small.
+static SmallVector<Field, 2> leftFieldsOf(const DotInstruction &dot) {
+  if (dot.left == Field::U7)
+    return {Field::U7, Field::U8};
+  return {dot.left};
+}
+
+static bool maySaturate(const DotInstruction &dot, IntegerRange first, IntegerRange second) {
+  auto largest = [](IntegerRange range) { return std::max(-range.low, range.high); };
+  return dot.result == DotInstruction::Result::Halves &&
+         2 * largest(first) * largest(second) > INT16_MAX;
+}
+
 /// Whether the loop walks one dimension of an input, a step at a time.
 static bool walksPlainly(AffineMap map, int64_t loop) {
   auto walks = [&](AffineExpr index) { return index.isFunctionOfDim(loop); };
@@ -41,22 +54,24 @@ std::optional<DotChoice> chooseDot(const Contraction &contraction, ArrayRef<Affi
     return std::pair(bitsOf(choice.rows.field), choice.rows.offset != 0);
   };
   std::optional<DotChoice> best;
-  for (const DotInstruction *dot : target.dots) {
-    for (bool rowsAreLeft : {true, false}) {
-      DotChoice choice{dot,
-                       rowsAreLeft,
-                       {rowSide, rowsAreLeft ? dot->left : dot->right},
-                       {columnSide, rowsAreLeft ? dot->right : dot->left}};
-      IntegerRange room = rangeOf(choice.rows.field);
-      if (takesOffset && !rows.liesIn(room))
-        choice.rows.offset = room.low - rows.low;
-      IntegerRange moved{rows.low + choice.rows.offset, rows.high + choice.rows.offset};
-      if (dot->left != Field::Bf16 && moved.liesIn(room) &&
-          columns.liesIn(rangeOf(choice.columns.field)) &&
-          (!best || costOf(choice) < costOf(*best)))
-        best = choice;
-    }
-  }
+  auto consider = [&](const DotInstruction *dot, Field left, bool rowsAreLeft) {
+    DotChoice choice{dot,
+                     rowsAreLeft,
+                     {rowSide, rowsAreLeft ? left : dot->right},
+                     {columnSide, rowsAreLeft ? dot->right : left}};
+    IntegerRange room = rangeOf(choice.rows.field);
+    if (takesOffset && !rows.liesIn(room))
+      choice.rows.offset = room.low - rows.low;
+    IntegerRange moved{rows.low + choice.rows.offset, rows.high + choice.rows.offset};
+    if (left != Field::Bf16 && moved.liesIn(room) &&
+        columns.liesIn(rangeOf(choice.columns.field)) && !maySaturate(*dot, moved, columns) &&
+        (!best || costOf(choice) < costOf(*best)))
+      best = choice;
+  };
+  for (const DotInstruction *dot : target.dots)
+    for (Field left : leftFieldsOf(*dot))
+      for (bool rowsAreLeft : {true, false})
+        consider(dot, left, rowsAreLeft);
   return best;
 }
 

@@ -21,11 +21,19 @@ static Tensor centred(const Quantized &x) {
 static Tensor multiplyIntegers(Node &n, const Quantized &left, const Quantized &right) {
   if (std::min(left.integers.rank(), right.integers.rank()) < 2)
     return n.matmul(centred(left), centred(right));
-  Tensor sums = n.matmul(extended(left.integers), extended(right.integers));
+  // The corrections come first, so that subtracting them can be the product's epilogue.
+  Tensors corrections;
+  auto correct = [&](const Tensor &zero, const Tensor &totals) {
+    Tensors both = n.broadcast({extended(zero), totals});
+    corrections.push_back(both[0] * both[1]);
+  };
   if (left.zero)
-    sums = sums - extended(*left.zero) * n.fitted(centred(right).sum(-2, true), sums);
+    correct(*left.zero, centred(right).sum(-2, true));
   if (right.zero)
-    sums = sums - extended(*right.zero) * n.fitted(extended(left.integers).sum(-1, true), sums);
+    correct(*right.zero, extended(left.integers).sum(-1, true));
+  Tensor sums = n.matmul(extended(left.integers), extended(n.t.withKnownRange(right.integers)));
+  for (const Tensor &correction : corrections)
+    sums = sums - n.fitted(correction, sums);
   return sums;
 }
 
@@ -43,17 +51,22 @@ static Tensor convolveIntegers(Node &n, const Quantized &image, const Quantized 
   // Padding stands for zeros, so it is the zero point.
   Tensor x = image.zero ? window.padExplicitly(image.integers, image.zero->view({}))
                         : window.padIfDynamic(image.integers, 0);
-  Tensor sums = window.convolve(extended(x), extended(weights.integers), {}, groups);
+  Tensors corrections;
   if (image.zero)
-    sums =
-        sums - extended(*image.zero) * byChannel(centred(weights).sum(otherDims({0}, rank), true));
-  if (!weights.zero)
-    return sums;
-  Tensor ofGroups = extended(x).unflatten(1, {groups, x.size(1) / groups}).sum(2);
-  Tensor totals = sumWindows(ofGroups, window);
-  if (groups > 1)
-    totals = n.aten("repeat_interleave.self_int", totals, sums.size(1) / groups, 1);
-  return sums - extended(byChannel(*weights.zero)) * totals;
+    corrections.push_back(extended(*image.zero) *
+                          byChannel(centred(weights).sum(otherDims({0}, rank), true)));
+  if (weights.zero) {
+    Tensor ofGroups = extended(x).unflatten(1, {groups, x.size(1) / groups}).sum(2);
+    Tensor totals = sumWindows(ofGroups, window);
+    if (groups > 1)
+      totals = n.aten("repeat_interleave.self_int", totals, weights.integers.size(0) / groups, 1);
+    corrections.push_back(extended(byChannel(*weights.zero)) * totals);
+  }
+  Tensor sums =
+      window.convolve(extended(x), extended(n.t.withKnownRange(weights.integers)), {}, groups);
+  for (const Tensor &correction : corrections)
+    sums = sums - correction;
+  return sums;
 }
 
 Tensor convolveQuantized(Node &n, const Quantized &x, const Quantized &weights) {
@@ -72,7 +85,7 @@ static Tensor withBias(Node &n, const Tensor &x, size_t input) {
 
 static Tensor quantizedGemm(Node &n) {
   auto side = [&](size_t first, StringRef flag, int64_t axis) {
-    Tensor integers = n.ranked(first, 2);
+    Tensor integers = n.t.withKnownRange(n.ranked(first, 2));
     return lineUp(n.flag(flag) ? integers.transpose(0, 1) : integers, n[first + 1],
                   n.maybe(first + 2), axis);
   };

@@ -12,7 +12,7 @@ static Tensor multiply(Node &n, bool transposesLeft = false, bool transposesRigh
   if (!left || !right || std::min(n[0].rank(), n[1].rank()) < 2)
     return n.matmul(turned(n[0], transposesLeft), turned(n[1], transposesRight));
   left->integers = turned(left->integers, transposesLeft);
-  right->integers = turned(right->integers, transposesRight);
+  right->integers = turned(n.t.withKnownRange(right->integers), transposesRight);
   right->scale = turned(right->scale, transposesRight);
   if (right->zero)
     right->zero = turned(*right->zero, transposesRight);
