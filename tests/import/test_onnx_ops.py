@@ -131,15 +131,16 @@ def test_a_dilated_average_is_refused_only_where_runtimes_disagree(tmp_path, is_
     assert "runtimes disagree" in kina("run", pool(8), "--input=1x2x8xf32=1", status=1).stderr
 
 
-def test_a_loop_without_a_condition_runs_its_whole_count(tmp_path):
-    """The standard says that the body's condition is then ignored. ONNX Runtime obeys it."""
-    text = """(float[2] x) => (float[] y) <int64 count = {3}> {
-      y = Loop(count, , x) <body = turn (int64 i, bool on, float[] v) => (bool off, float[] w) {
-        off = Less(i, i)
+@pytest.mark.parametrize(("count", "last"), [("count", 1), ("count", 7), ("", 4)])
+def test_a_loop_without_a_first_condition_obeys_its_body(tmp_path, count, last):
+    text = f"""(float[2] x, int64 last) => (float[] y) <int64 count = {{3}}> {{
+      y = Loop("{count}", "", x) <body = turn (int64 i, bool on, float[] v)
+          => (bool c, float[] w) {{
+        c = Less(i, last)
         w = Add(v, v)
-      }>
-    }"""
-    assert run_file(save(tmp_path, text), [np.float32([1, 2])], 1)[0].tolist() == [8, 16]
+      }}>
+    }}"""
+    assert_matches_peer(save(tmp_path, text), np.float32([1, 2]), np.int64(last))
 
 
 @pytest.mark.parametrize("limit", [0.5, 9.0, 1e9])
@@ -189,6 +190,30 @@ def test_recurrent_layers_with_lengths(tmp_path):
     assert_matches_peer(path, normal(4, 3, 3), np.int32([4, 2, 0]))
 
 
+def hann(length: int) -> np.ndarray:
+    return np.hanning(length + 1)[:-1].astype(np.float32)
+
+
+@pytest.mark.parametrize(("length", "is_one_sided"), [(20, 1), (64, 0), (65, 1)])
+def test_short_time_transforms(tmp_path, length, is_one_sided):
+    node = f"STFT<onesided = {is_one_sided}>(x, step, window)"
+    text = f"(float[2, n, 1] x) => (float[] y) {{ y = {node} }}"
+    path = save(tmp_path, text, step=np.int64(5), window=hann(length))
+    assert_matches_peer(path, normal(2, 83, 1), atol=1e-4)
+
+
+def test_a_constant_signal_has_phases(tmp_path):
+    """As Kokoro takes them. Most bins are only rounding noise, but none may be 0 / 0."""
+    text = """(float[b, n, 1] x) => (float[] phases) {
+      spectra = STFT(x, step, window)
+      real, imaginary = Split<axis = 3, num_outputs = 2>(spectra)
+      slopes = Div(imaginary, real)
+      phases = Atan(slopes)
+    }"""
+    path = save(tmp_path, text, step=np.int64(5), window=hann(20))
+    assert np.isfinite(run_file(path, [np.tile(normal(50, 1, 1), (1, 30, 1))], 1)[0]).all()
+
+
 QUANTIZED = {
     "MatMulInteger": "q, s, z = DynamicQuantizeLinear(x) y = MatMulInteger(q, m, z, zeros)",
     "ConvInteger": """q, s, z = DynamicQuantizeLinear(x)
@@ -221,6 +246,49 @@ def test_quantized_products(tmp_path, target, name):
         blockZeros=integers(np.uint8, 6),
     )
     assert_matches_peer(path, normal(2, 4, 32), target=target, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "is_reduced"),
+    [("int8", -64, 64, 1), ("int8", -65, 64, 0), ("uint8", 0, 127, 1), ("uint8", 0, 128, 0)],
+)
+def test_weights_of_seven_bits_never_saturate(tmp_path, dtype, low, high, is_reduced):
+    x = np.concatenate([np.uint8([[255] * 64, [0] * 64]), integers(np.uint8, 7, 64)])
+    w = np.random.default_rng(0).integers(low, high + 1, (64, 20)).astype(dtype)
+    w[:, :2] = low, high
+    text = "(uint8[n, 64] x) => (int32[] y) { y = MatMulInteger(x, w) }"
+    path = save(tmp_path, text, w=w)
+    assert (run_file(path, [x], 1)[0] == x.astype(int) @ w).all()
+    for_avx2 = kina(
+        "compile", path, "--emit=optimized", "--cpu=haswell", "--triple=x86_64-linux-gnu"
+    )
+    assert ("vpmaddubsw" in for_avx2.stdout) == is_reduced
+    if is_reduced:
+        w[5, 5] = high + 1
+        np.savez(other := tmp_path / "other.npz", w=w)
+        refused = kina("run", path, "--input=1x64xui8=1", f"--parameters={other}", status=1)
+        assert f"needs the weight 'w' to stay from {low} to {high}" in refused.stderr
+
+
+def test_attention_that_zeroes_nan_weights_is_fused(tmp_path, target):
+    """As PyTorch exports `scaled_dot_product_attention`."""
+    path = save(
+        tmp_path,
+        """(float[2, 20, 16] q, float[2, 16, 24] k, float[2, 24, 16] v, float[20, 24] mask)
+        => (float[] y) <float zero = {0}> {
+          products = MatMul(q, k)
+          scores = Add(products, mask)
+          weights = Softmax(scores)
+          isNaN = IsNaN(weights)
+          safe = Where(isNaN, zero, weights)
+          y = MatMul(safe, v)
+        }""",
+    )
+    q, k, v, mask = normal(2, 20, 16), normal(2, 16, 24), normal(2, 24, 16), normal(20, 24)
+    mask[1], mask[2, 5], mask[3, 6], mask[4, :9] = -np.inf, np.nan, np.inf, -np.inf
+    v[0, 20, 3], v[1, 21, 4] = np.nan, np.inf
+    assert_matches_peer(path, q, k, v, mask, target=target)
+    assert "fused: attention" in kina("compile", path, "--emit=optimized", "--explain").stderr
 
 
 MICROSOFT = [

@@ -59,24 +59,25 @@ static Turn turnOf(Graph &g, const Tensor &goesOn, ArrayRef<Tensor> outputs, siz
   return {goesOn, Tensors(outputs.take_front(count)), Tensors(outputs.drop_front(count))};
 }
 
+/// The body's condition counts even if the node has no first one. The standard's text ignores it
+/// then, but ONNX Runtime does not, and onnxscript writes `break` in a `for` loop that way.
 static Tensors loop(Node &n) {
   Graph &g = n.g;
   const GraphProto &body = n.graph("body");
   Tensor yes = Operand(true).to(g, g.boolean);
   Tensors inits = n.rest(2, 0);
-  if (!g.require(!body.outputs.empty() && (n.has(size_t{0}) || n.has(1)),
-                 "needs a count or a condition, and a body that gives one"))
+  if (!g.require(!body.outputs.empty(), "needs a body that gives a condition"))
     return {};
-  return buildLoop(
-      n, n.has(size_t{0}) ? n.integerAt(0) : INT64_MAX, n.has(1) ? n.scalar(1).to(g.boolean) : yes,
-      inits, [&](const Int &number, const Tensors &carried) {
-        Data inputs = {Operand(number).to(g, g.int64), yes};
-        llvm::append_range(inputs, carried);
-        inputs[0].tensor.isNumber = false;
-        Tensors outputs = tensorsOf(g, n.t.run(body, inputs));
-        Tensor goesOn = n.has(1) ? n.t.elements.at(outputs[0].view({}), 0).to(g.boolean) : yes;
-        return turnOf(g, goesOn, ArrayRef(outputs).drop_front(), inits.size());
-      });
+  return buildLoop(n, n.has(size_t{0}) ? n.integerAt(0) : INT64_MAX,
+                   n.has(1) ? n.scalar(1).to(g.boolean) : yes, inits,
+                   [&](const Int &number, const Tensors &carried) {
+                     Data inputs = {Operand(number).to(g, g.int64), yes};
+                     llvm::append_range(inputs, carried);
+                     inputs[0].tensor.isNumber = false;
+                     Tensors outputs = tensorsOf(g, n.t.run(body, inputs));
+                     Tensor goesOn = n.t.elements.at(outputs[0].view({}), 0).to(g.boolean);
+                     return turnOf(g, goesOn, ArrayRef(outputs).drop_front(), inits.size());
+                   });
 }
 
 static Tensors scan(Node &n) {

@@ -18,7 +18,7 @@ static Tensor resized(const Tensor &x, int64_t axis, const Int &length) {
 static Tensor transform(Node &n, const Tensor &x, int64_t axis, bool isInverse, bool isOneSided) {
   Tensor result = n.aten("_fft_c2c", x, Dims{axis}, isInverse ? 2 : 0, !isInverse);
   result = isOneSided ? result.slice(axis, 0, x.size(axis) / 2 + 1) : result;
-  return n.aten("view_as_real", result).to(n[0].dtype());
+  return n.aten("view_as_real", result);
 }
 
 static Tensor fourier(Node &n) {
@@ -27,20 +27,35 @@ static Tensor fourier(Node &n) {
   Int size = n[0].size(axis);
   Int length = n.has(1) ? n.integerAt(1) : isInverse && isOneSided ? (size - 1) * 2 : size;
   if (!isInverse || !isOneSided)
-    return transform(n, complexOf(n, resized(n[0], axis, length)), axis, isInverse, isOneSided);
+    return transform(n, complexOf(n, resized(n[0], axis, length)), axis, isInverse, isOneSided)
+        .to(n[0].dtype());
   Tensor half = complexOf(n, resized(n[0], axis, length / 2 + 1));
   return n.aten("_fft_c2r", half, Dims{axis}, 2, length).trailing(1).to(n[0].dtype());
 }
 
+/// The transform is linear, so that of a short frame is its product with the transform of the
+/// identity, which is worked out once. That is faster than butterflies. It also keeps the bins of a
+/// constant signal from cancelling to exactly 0, where vocoders would take 0 / 0 for their phase.
 static Tensor shortTimeFourier(Node &n) {
+  constexpr int64_t kLongestProduct = 64;
   Graph &g = n.g;
   Tensor signal = n[0].rank() == 2 ? n[0].trailing(1) : n.ranked(0, 3);
   Int step = n.integerAt(1), length = n.has(3) ? n.integerAt(3) : n[2].size(0);
   g.checkAtMost(1, step, "needs a positive step");
   Tensor starts = g.range((signal.size(1) - length) / step + 1) * step;
   Tensor frames = take(signal, 1, starts.trailing(1) + g.range(length));
-  frames = n.has(2) ? frames.widen() * n[2].trailing(1) : frames;
-  return transform(n, complexOf(n, frames), 2, /*isInverse=*/false, n.flag("onesided", true));
+  auto spectra = [&](const Tensor &x) {
+    Tensor windowed = n.has(2) ? x * n[2].trailing(1) : x;
+    return transform(n, complexOf(n, windowed), 2, /*isInverse=*/false, n.flag("onesided", true));
+  };
+  frames = frames.widen();
+  if (!signal.size(2).is(1) || length.known().value_or(INT64_MAX) > kLongestProduct)
+    return spectra(frames).to(n[0].dtype());
+  Tensor identity = equal(g.range(length).trailing(1), g.range(length)).to(frames.dtype());
+  Tensor basis = spectra(identity.view({1, length, length, 1})).squeeze(0);
+  return matmul(frames.squeeze(-1), basis.flatten(1, 2))
+      .unflatten(-1, basis.sizes(1))
+      .to(n[0].dtype());
 }
 
 /// A sum of cosines of rising frequency.
