@@ -5,22 +5,28 @@ Each is checked against ONNX Runtime. The vision models also run as imported fro
 
 import argparse
 import functools
+import math
+import statistics
 import subprocess
 import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import kina
 import numpy as np
 import onnx
-import onnxruntime
 
+from bench.peers import onnx_peers
 from bench.support import timing
 from bench.support.artefacts import DEFAULT_FOLDER, kept
 
 FOLDER = DEFAULT_FOLDER / "onnx-models"
+VISION = (
+    *("hf_resnet18", "hf_resnet50", "hf_resnext50", "hf_densenet121", "hf_mobilenet_v3"),
+    *("hf_efficientnet_b0", "hf_convnext_tiny", "hf_swin_tiny", "hf_vit_base", "hf_dinov2_small"),
+)
 Inputs = dict[str, np.ndarray]
 
 
@@ -30,6 +36,7 @@ class Workload(NamedTuple):
     # Of the relative error. A dynamically quantised model turns a difference in the last bit into
     # another integer, so its results agree only as well as the quantisation's own noise.
     tolerance: float | None = 1e-4
+    precision: str | None = None  # Kina's, where the file lets the peers round their activations.
 
 
 def download(repository: str, name: str) -> Callable[[], Path]:
@@ -48,20 +55,18 @@ def smol_lm() -> Path:
     return kept(FOLDER / "smol_lm", [], build) / "model.onnx"
 
 
-def from_pytorch(name: str) -> Path:
-    def export(folder: Path) -> None:
-        import kina.torch
-        import torch
-
-        from bench.workloads.pretrained import WORKLOADS
-
-        model = WORKLOADS[name]()
-        kina.torch.export(model.module, model.inputs, folder / "model.mlir")
-        torch.onnx.export(model.module, model.inputs, folder / "model.onnx", input_names=["x"])
-
-    return kept(FOLDER / name, [], export) / "model.onnx"
+def exact_smol_lm() -> Path:
+    """A copy in which MatMulNBits may not round its input to bytes."""
+    model = onnx.load(path := smol_lm(), load_external_data=False)
+    for node in model.graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "accuracy_level":
+                attribute.i = 1
+    (copy := path.with_name("exact.onnx")).write_bytes(model.SerializeToString())
+    return copy
 
 
+@functools.cache
 def workloads() -> dict[str, Workload]:
     rng = np.random.default_rng(0)
 
@@ -83,7 +88,7 @@ def workloads() -> dict[str, Workload]:
     voice["scales"] = np.array([0, 1, 0], np.float32)
     speech = {"input_ids": tokens(16, 100), "style": normal(1, 256) / 10}
     speech["speed"] = np.ones(1, np.float32)
-    image = {"x": normal(1, 3, 224, 224)}
+    prompt, step = decoding(128, 0), decoding(1, 128)
     minilm = functools.partial(download, "Xenova/all-MiniLM-L6-v2")
     kokoro = functools.partial(download, "onnx-community/Kokoro-82M-v1.0-ONNX")
     piper = download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -94,71 +99,69 @@ def workloads() -> dict[str, Workload]:
         # Kokoro takes the phases of a spectrum that is only rounding noise wherever it is silent.
         "kokoro": Workload(kokoro("onnx/model.onnx"), speech, None),
         "kokoro_int8": Workload(kokoro("onnx/model_quantized.onnx"), speech, None),
-        "smol_lm_prompt": Workload(smol_lm, decoding(128, 0), 1e-3),
-        "smol_lm_step": Workload(smol_lm, decoding(1, 128), 1e-3),
-        "resnet18": Workload(lambda: from_pytorch("hf_resnet18"), image),
-        "vit_base": Workload(lambda: from_pytorch("hf_vit_base"), image),
+        "smol_lm_prompt": Workload(exact_smol_lm, prompt, 1e-3),
+        "smol_lm_step": Workload(exact_smol_lm, step, 1e-3),
+        "smol_lm_prompt_int8": Workload(smol_lm, prompt, 0.1, "int8"),
+        "smol_lm_step_int8": Workload(smol_lm, step, 0.1, "int8"),
     }
 
 
-def at_equal_precision(path: Path) -> Path:
-    """A copy in which MatMulNBits may not round its input to bytes, as Kina's does not."""
-    model = onnx.load(path, load_external_data=False)
-    levels = [a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level"]
-    if not levels:
-        return path
-    for level in levels:
-        level.i = 1
-    (copy := path.with_name("exact.onnx")).write_bytes(model.SerializeToString())
-    return copy
-
-
-def contenders(path: Path, inputs: Inputs, threads: int) -> dict[str, Callable[[], Any]]:
-    import openvino
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options)
+def on_file(work: Workload, threads: int) -> dict[str, timing.Call]:
+    path = work.file()
     with warnings.catch_warnings(action="ignore", category=kina.CompileWarning):
-        function = kina.compile(path, threads=threads)
-    arguments = [inputs[each.name] for each in function.arguments]
-    calls = {"kina": lambda: function(*arguments), "ort": lambda: session.run(None, inputs)}
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        function = kina.compile(path, threads=threads, precision=work.precision)
+    arguments = [work.inputs[each.name] for each in function.arguments]
+    calls = {
+        "kina": functools.partial(function, *arguments),
+        "ort": onnx_peers.onnx_runtime(path, arguments, threads),
+    }
     try:
-        compiled = openvino.Core().compile_model(
-            path, "CPU", {**settings, "INFERENCE_NUM_THREADS": threads}
-        )
-        request = compiled.create_infer_request()
-        request.infer(inputs)
-        calls["openvino"] = lambda: request.infer(inputs, share_outputs=True)
+        call = onnx_peers.openvino(path, arguments, threads)
+        call()
+        calls["openvino"] = call
     except RuntimeError as error:
         print("OpenVINO refuses it:", str(error).strip().splitlines()[-1][:120])
-    if (twin := path.with_suffix(".mlir")).exists():
-        other = kina.compile(twin, parameters=twin.with_suffix(".safetensors"), threads=threads)
-        calls["kina from PyTorch"] = lambda: other(*arguments)
     return calls
+
+
+def prepare(name: str, threads: int) -> tuple[dict[str, timing.Call], float | None]:
+    """The contenders, and the tolerance. A vision model's files are those of the race."""
+    if work := workloads().get(name):
+        return on_file(work, threads), work.tolerance
+    from bench.race import contests
+    from bench.workloads.pretrained import WORKLOADS
+
+    model, folder = WORKLOADS[name](), DEFAULT_FOLDER / name
+    path = contests.kept_onnx(folder, model.sources(), model.program)
+    image = onnx.load(path, load_external_data=False).graph.input[0].name
+    calls = on_file(Workload(lambda: path, {image: model.inputs[0].numpy()}), threads)
+    program = Path(contests.from_torch(model, folder, threads).kina_flags()[0])
+    twin = kina.compile(program, parameters=program.with_suffix(".safetensors"), threads=threads)
+    calls["kina from PyTorch"] = functools.partial(twin, model.inputs[0].numpy())
+    return calls, model.tolerance
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*")
+    parser.add_argument("names", nargs="*", default=[*workloads(), *VISION])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    for name, (file, inputs, tolerance) in workloads().items():
-        if options.names and name not in options.names:
-            continue
-        calls = contenders(at_equal_precision(file()), inputs, options.threads)
+    ratios = []
+    for name in options.names:
+        calls, tolerance = prepare(name, options.threads)
         got, want = (timing.to_numpy(calls[each]()) for each in ("kina", "ort"))
-        error = f"{timing.check(got, want, tolerance):.0e}" if tolerance else "not compared"
-        timers = {each: functools.partial(timing.time_round, call) for each, call in calls.items()}
-        times = timing.in_turns(timers, options.rounds) if options.rounds else {}
-        print(
-            name,
-            f"(error {error}):",
-            ", ".join(f"{k} {ms:.2f} ms" for k, ms in times.items()),
-            flush=True,
-        )
+        error = f"{timing.check(got, want, tolerance):.0e}" if tolerance else "see onnx_pieces"
+        print(f"{name} (error {error})", end="")
+        if options.rounds:
+            timers = {who: functools.partial(timing.time_round, f) for who, f in calls.items()}
+            times = timing.in_turns(timers, options.rounds)
+            ratios.append(min(times["ort"], times.get("openvino", math.inf)) / times["kina"])
+            print("".join(f", {who} {ms:.2f} ms" for who, ms in times.items()), end="")
+            print(f", ratio {ratios[-1]:.2f}", end="")
+        print(flush=True)
+    if ratios:
+        print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
 
 
 if __name__ == "__main__":
