@@ -111,7 +111,7 @@ def on_file(work: Workload, threads: int) -> dict[str, timing.Call]:
     with warnings.catch_warnings(action="ignore", category=kina.CompileWarning):
         function = kina.compile(path, threads=threads, precision=work.precision)
     arguments = [work.inputs[each.name] for each in function.arguments]
-    calls = {
+    calls: dict[str, timing.Call] = {
         "kina": functools.partial(function, *arguments),
         "ort": onnx_peers.onnx_runtime(path, arguments, threads),
     }

@@ -51,7 +51,7 @@ def nudged(model: onnx.ModelProto, seed: int) -> onnx.ModelProto:
     for weight in model.graph.initializer:
         if weight.data_type == onnx.TensorProto.FLOAT and weight.name.endswith("bias"):
             bias = numpy_helper.to_array(weight)
-            moved = np.nextafter(bias, rng.choice(np.float32([-np.inf, np.inf]), bias.shape))
+            moved = np.nextafter(bias, rng.choice([-np.inf, np.inf], bias.shape).astype(bias.dtype))
             weight.CopyFrom(numpy_helper.from_array(moved, weight.name))
     return model
 
