@@ -15,8 +15,9 @@ _FREE_OPS = {"func.call", "func.return"} | {
 _LEAST_OPS = 24
 _LEAST_FUSED_ELEMENTS = 1 << 16
 _LEAST_PRODUCTS = 1 << 22
-# In elements that ops touch, for some 150 microseconds. A multiplication in a product is cheaper.
-_LONG_WORK = 1 << 22
+# In elements that ops touch. From here on, a training loop gains more by preparing its next step
+# meanwhile than the hand-over costs. A multiplication in a product is cheaper than an element.
+_LONG_WORK = 1 << 19
 _PRODUCTS_PER_ELEMENT = 8
 
 

@@ -360,8 +360,8 @@ def test_a_closure_may_hold_a_large_array_of_any_type(dtype):
 
 
 def test_a_long_call_returns_at_once_and_outlives_its_function():
-    x = jnp.eye(256).block_until_ready()
-    power = kina.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, y: y @ x @ x, x))
+    x = jnp.eye(128).block_until_ready()
+    power = kina.jit(lambda x: jax.lax.fori_loop(0, 800, lambda _, y: y @ x @ x, x))
     power(x).block_until_ready()
     results = [power(power(x)) for _ in range(2)]
     assert not results[-1].is_ready()
