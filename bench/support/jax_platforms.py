@@ -1,8 +1,10 @@
 """A process chooses JAX's platform once, so comparing two in turns takes a process for each."""
 
 import functools
+import io
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -43,6 +45,7 @@ def is_run_by_kina(executable: Any) -> bool:
 
 def _start(platform: str) -> None:
     os.environ["KINA_CACHE"] = "off"
+    sys.stderr = io.StringIO()  # Progress bars would bury the table. Exceptions reach the parent.
     jax.config.update("jax_platforms", platform)
     jax.numpy.zeros(1).block_until_ready()
 
