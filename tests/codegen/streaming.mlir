@@ -1,7 +1,9 @@
-// Only a kernel that would fill the last cache writes past it, and then it ends with a fence.
-// RUN: kina compile %s --function=large --emit=asm -o - --triple=x86_64-linux-gnu --cpu=x86-64-v3 | FileCheck %s --check-prefix=LARGE
-// RUN: kina compile %s --function=smaller --emit=asm -o - --triple=x86_64-linux-gnu --cpu=x86-64-v3 | FileCheck %s --check-prefix=SMALLER
-// RUN: kina compile %s --function=sliced --emit=asm -o - --triple=x86_64-linux-gnu --cpu=x86-64-v3 | FileCheck %s --check-prefix=SMALLER
+// Only a kernel that would fill the last cache writes past it, on a processor that gains from that.
+// It then ends with a fence.
+// RUN: kina compile %s --function=large --emit=asm -o - --triple=x86_64-linux-gnu --cpu=znver5 | FileCheck %s --check-prefix=LARGE
+// RUN: kina compile %s --function=smaller --emit=asm -o - --triple=x86_64-linux-gnu --cpu=znver5 | FileCheck %s --check-prefix=SMALLER
+// RUN: kina compile %s --function=sliced --emit=asm -o - --triple=x86_64-linux-gnu --cpu=znver5 | FileCheck %s --check-prefix=SMALLER
+// RUN: kina compile %s --function=large --emit=asm -o - --triple=x86_64-linux-gnu --cpu=znver3 | FileCheck %s --check-prefix=SMALLER
 
 // LARGE: vmovntps
 // LARGE: sfence

@@ -24,7 +24,9 @@ void chooseStreamedBuffers(KernelScope &scope) {
   const Kernel &kernel = scope.kernel;
   // A later stage may read what an earlier one stores.
   const Stage &last = kernel.stages.back();
-  if (!StringRef(scope.b.target.triple).starts_with("x86_64"))
+  // This saves a quarter on a Zen 5. A Zen 3 gains nothing, and at times takes nearly three times
+  // as long, so a processor must be measured before it is added.
+  if (scope.b.target.cpu != "znver5")
     return;
   DenseSet<const Buffer *> touched;
   int64_t total = 0;
