@@ -119,4 +119,11 @@ const char *findMissingFeature(const char *features) {
   return nullptr;
 }
 
+int countFeatures(const char *features) {
+  int count = 0;
+  for (const Feature &feature : kFeatures)
+    count += isListed(features, feature.name);
+  return count;
+}
+
 } // namespace kina::rt

@@ -29,6 +29,8 @@ static llvm::Error writeShaders(Compilation &compilation, const CpuTarget &targe
 }
 
 static llvm::Error emit(llvm::MemoryBufferRef source, const Flags &flags, StringRef path) {
+  if (StringRef(flags.options.cpu).contains(','))
+    return llvm::createStringError("--emit shows the code for one processor, but --cpu names more");
   llvm::Expected<CpuTarget> target = CpuTarget::create(flags.options.cpu, flags.options.triple);
   if (!target)
     return target.takeError();

@@ -214,7 +214,7 @@ constexpr Flag kFlags[] = {
     {"quantize", "TYPE", kBuilds, "quantise large constant matrices: int8 or int4",
      setQuantization},
     {"device", "N", kCalls, "a GPU's number in `kina devices`; default: the best", setDevice},
-    {"cpu", "NAME", kBuilds, "an LLVM processor name, such as x86-64-v3; default: this machine",
+    {"cpu", "NAMES", kBuilds, "processors, such as x86-64-v3,znver4; default: this machine",
      [](Flags &f, StringRef v) { return set(f.options.cpu, v); }},
     {"triple", "TRIPLE", kBuilds, "cross-compile, such as for aarch64-linux-gnu",
      [](Flags &f, StringRef v) { return set(f.options.triple, v); }},

@@ -59,7 +59,7 @@ static std::string compilerIdentity() {
 
 /// Everything that decides the code but for the imports, which only compiling can find.
 static std::string keyOf(llvm::MemoryBufferRef source, const CompileOptions &options,
-                         const CpuTarget &target) {
+                         ArrayRef<CpuTarget> targets) {
   // The binding stops compiling when an option is added, so that it cannot be left out of the key.
   const auto &[function, allowManyEntries, constants, constantNames, storedTypes, ignoredTensors,
                gradients, dimensions, differentiateAsWritten, api, gpu, precision, quantization,
@@ -67,7 +67,8 @@ static std::string keyOf(llvm::MemoryBufferRef source, const CompileOptions &opt
   static const std::string compiler = compilerIdentity();
   std::string key;
   addField(key, compiler);
-  addField(key, target.fingerprint());
+  for (const CpuTarget &target : targets)
+    addField(key, target.fingerprint());
   addField(key, source.getBufferIdentifier());
   addField(key, hashOf(source.getBuffer()));
   addField(key, function);
@@ -112,9 +113,9 @@ static llvm::Error cannotUse(StringRef folder, StringRef cause) {
 }
 
 CacheSlot::CacheSlot(llvm::MemoryBufferRef source, const CompileOptions &options,
-                     const CpuTarget &target)
-    : source(source), options(options), target(target), folder(findFolder()),
-      key(folder.empty() ? "" : keyOf(source, options, target)) {}
+                     ArrayRef<CpuTarget> targets)
+    : source(source), options(options), targets(targets), folder(findFolder()),
+      key(folder.empty() ? "" : keyOf(source, options, targets)) {}
 
 std::string CacheSlot::path() const {
   // LLVM's pruning touches only files with this prefix.
@@ -177,7 +178,7 @@ std::optional<CompiledProgram> CacheSlot::read() const {
 llvm::Error CacheSlot::write(const CompiledProgram &program,
                              ArrayRef<llvm::MemoryBufferRef> imports) const {
   // A large source is mapped, so an editor can have changed it under the compiler.
-  if (folder.empty() || key != keyOf(source, options, target))
+  if (folder.empty() || key != keyOf(source, options, targets))
     return llvm::Error::success();
   if (std::error_code error =
           fs::create_directories(folder, /*IgnoreExisting=*/true, fs::owner_all))

@@ -22,7 +22,8 @@ struct CompiledProgram {
 class CacheSlot {
 public:
   /// The arguments must outlive it.
-  CacheSlot(llvm::MemoryBufferRef source, const CompileOptions &options, const CpuTarget &target);
+  CacheSlot(llvm::MemoryBufferRef source, const CompileOptions &options,
+            ArrayRef<CpuTarget> targets);
 
   /// Nothing if the slot is empty, damaged or not this user's alone, or an import has changed.
   std::optional<CompiledProgram> read() const;
@@ -34,7 +35,7 @@ private:
 
   llvm::MemoryBufferRef source;
   const CompileOptions &options;
-  const CpuTarget &target;
+  ArrayRef<CpuTarget> targets;
   std::string folder;
   std::string key;
 };

@@ -40,6 +40,20 @@ void registerAllPasses() {
   registerPlanPasses();
 }
 
+llvm::Expected<std::vector<CpuTarget>> cpuTargetsOf(const CompileOptions &options) {
+  SmallVector<StringRef> names;
+  StringRef(options.cpu).split(names, ',');
+  std::vector<CpuTarget> targets;
+  for (StringRef name : names) {
+    if (name.trim().empty() && names.size() > 1)
+      return llvm::createStringError("--cpu=" + options.cpu + " has an empty name");
+    if (llvm::Error error =
+            CpuTarget::create(name.trim(), options.triple).moveInto(targets.emplace_back()))
+      return error;
+  }
+  return targets;
+}
+
 template <typename Phase>
 auto Compilation::timed(StringRef name, Phase phase) {
   if (settings.onPhase)
@@ -163,14 +177,18 @@ llvm::Expected<std::vector<std::string>> Compilation::generate(const CpuTarget &
   return std::move(*code);
 }
 
-llvm::Expected<std::string> Compilation::emitLibrary(const CpuTarget &target,
+llvm::Expected<std::string> Compilation::emitLibrary(ArrayRef<CpuTarget> targets,
                                                      const LinkOptions &link) {
-  if (llvm::Error error = checkLinkable(target))
+  if (llvm::Error error = checkLinkable(targets[0]))
     return error;
-  llvm::Expected<std::vector<std::string>> objects = generate(target, std::nullopt);
-  if (!objects)
-    return objects.takeError();
-  return timed("link", [&] { return linkLibrary(*objects, target, link); });
+  std::vector<Objects> variants;
+  OwningOpRef<ModuleOp> core = std::move(module);
+  for (const CpuTarget &target : targets) {
+    module = &target == &targets.back() ? core.release() : core->clone();
+    if (llvm::Error error = generate(target, std::nullopt).moveInto(variants.emplace_back()))
+      return error;
+  }
+  return timed("link", [&] { return linkLibrary(variants, targets[0], link); });
 }
 
 llvm::Expected<std::string> Compilation::emitText(TextFormat format, const CpuTarget &target) {

@@ -19,6 +19,9 @@ void registerAllDialects(DialectRegistry &registry);
 /// Makes each of Kina's passes available by name.
 void registerAllPasses();
 
+/// One for each processor that the options name.
+llvm::Expected<std::vector<CpuTarget>> cpuTargetsOf(const CompileOptions &options);
+
 enum class Purpose { Check, Compile };
 enum class TextFormat { Core, Optimized, Tosa, LlvmIr, Assembly, SpirV, SpirVBinary, Ptx };
 
@@ -50,9 +53,9 @@ public:
   SmallVector<llvm::MemoryBufferRef> sourceFiles() const;
   /// Known once the program has been compiled.
   bool usesGpu() const { return gpu.has_value(); }
-  /// With the explanation, if the settings ask for one.
-  /// Whether those files decide the code. An ONNX model may keep even its sizes in another.
+  /// Whether the source files decide the code. An ONNX model may keep even its sizes in another.
   bool isCacheable() const { return !readsOtherFiles; }
+  /// With the explanation, if the settings ask for one.
   std::string takeWarnings() {
     return diagnostics.takeWarnings() + (explanation ? explanation->take() : "");
   }
@@ -65,7 +68,8 @@ public:
     return generate(host, TextFormat::SpirVBinary);
   }
   llvm::Expected<std::string> emitText(TextFormat format, const CpuTarget &target);
-  llvm::Expected<std::string> emitLibrary(const CpuTarget &target, const LinkOptions &link = {});
+  llvm::Expected<std::string> emitLibrary(ArrayRef<CpuTarget> targets,
+                                          const LinkOptions &link = {});
 
 private:
   template <typename Phase>

@@ -43,9 +43,9 @@ llvm::Expected<std::string> exportLibrary(llvm::MemoryBufferRef source,
     return error;
   if (llvm::Error error = checkWritable({path.str(), headerPath}))
     return error;
-  llvm::Expected<CpuTarget> target = CpuTarget::create(options.cpu, options.triple);
-  if (!target)
-    return target.takeError();
+  llvm::Expected<std::vector<CpuTarget>> targets = cpuTargetsOf(options);
+  if (!targets)
+    return targets.takeError();
 
   llvm::Expected<Weights> weights = weightsOf(source);
   if (!weights)
@@ -54,7 +54,7 @@ llvm::Expected<std::string> exportLibrary(llvm::MemoryBufferRef source,
   if (llvm::Error error = compilation.lowerToCore())
     return error;
   llvm::Expected<std::string> library =
-      compilation.emitLibrary(*target, {*kind, querySymbolOf(prefix)});
+      compilation.emitLibrary(*targets, {*kind, querySymbolOf(prefix)});
   if (!library)
     return library.takeError();
   // The library comes last: a build that was killed in between then finds it out of date.

@@ -71,14 +71,14 @@ static llvm::Expected<std::string> capture(function_ref<void(const std::string &
 
 /// Nothing touches a disk, so there is no folder to fill or to clean up.
 static llvm::Expected<std::string> runLinker(SmallVector<const char *> arguments,
-                                             ArrayRef<StringRef> inputs) {
+                                             ArrayRef<StringRef> inputs, StringRef rootSymbol) {
   std::vector<MemoryFile> files(inputs.size());
   for (auto [file, input] : llvm::zip_equal(files, inputs)) {
     if (std::error_code error = file.create("kina-input", input))
       return cannotLink(error);
     arguments.push_back(file.path().c_str());
   }
-  std::string root = "--undefined=" + kQuerySymbol.str();
+  std::string root = "--undefined=" + rootSymbol.str();
   arguments.insert(arguments.begin(),
                    {"ld.lld", "--threads=1", "--error-limit=3", "--gc-sections", root.c_str()});
 
@@ -105,19 +105,24 @@ static llvm::Expected<std::string> linkShared(SmallVector<StringRef> inputs,
   // lld takes a file that is neither an object nor an archive as a linker script.
   inputs.append({script, runtime.libm, runtime.libc});
   return runLinker({"-shared", "--as-needed", "--eh-frame-hdr", "-zdefs", "-znow", "-znoexecstack"},
-                   inputs);
+                   inputs, kQuerySymbol);
 }
 
-/// Leaves one symbol global, `kina_query_library` under its new name.
-static llvm::Expected<std::string> hideSymbols(StringRef object, StringRef name) {
+/// Makes one object of `root` and all that it uses. Only `root` stays global, under a new `name`.
+static llvm::Expected<std::string> seal(ArrayRef<StringRef> inputs, StringRef root,
+                                        StringRef name) {
   using namespace llvm::objcopy;
-  auto binary = llvm::object::createBinary({object, name});
+  // In a group, an inline function would give way to another library's, which is hidden.
+  llvm::Expected<std::string> object = runLinker({"-r", "--force-group-allocation"}, inputs, root);
+  if (!object)
+    return object;
+  auto binary = llvm::object::createBinary({*object, name});
   if (!binary)
     return binary.takeError();
   ConfigManager config;
-  llvm::cantFail(config.Common.SymbolsToKeepGlobal.addMatcher(NameOrPattern::create(
-      kQuerySymbol, MatchStyle::Literal, [](llvm::Error error) { return error; })));
-  config.Common.SymbolsToRename[kQuerySymbol] = name;
+  llvm::cantFail(config.Common.SymbolsToKeepGlobal.addMatcher(
+      NameOrPattern::create(root, MatchStyle::Literal, [](llvm::Error error) { return error; })));
+  config.Common.SymbolsToRename[root] = name;
   std::string hidden;
   llvm::raw_string_ostream out(hidden);
   if (llvm::Error error = executeObjcopyOnBinary(config, **binary, out))
@@ -126,10 +131,7 @@ static llvm::Expected<std::string> hideSymbols(StringRef object, StringRef name)
 }
 
 static llvm::Expected<std::string> linkStatic(ArrayRef<StringRef> inputs, StringRef name) {
-  // In a group, an inline function would give way to another library's, which is hidden.
-  llvm::Expected<std::string> object = runLinker({"-r", "--force-group-allocation"}, inputs);
-  if (object)
-    object = hideSymbols(*object, name);
+  llvm::Expected<std::string> object = seal(inputs, kQuerySymbol, name);
   if (!object)
     return object.takeError();
   std::string memberName = name.str() + ".o";
@@ -142,13 +144,40 @@ static llvm::Expected<std::string> linkStatic(ArrayRef<StringRef> inputs, String
   return (*archive)->getBuffer().str();
 }
 
-llvm::Expected<std::string> linkLibrary(ArrayRef<std::string> objects, const CpuTarget &target,
+static SmallVector<StringRef> withRuntime(ArrayRef<std::string> objects,
+                                          const RuntimeFiles &runtime) {
+  SmallVector<StringRef> inputs(objects.begin(), objects.end());
+  inputs.push_back(runtime.archive);
+  return inputs;
+}
+
+/// One object, whose function `name` gives the best of the variants' libraries. Each has its own
+/// copy of the runtime, and runtime/library/Fleet.cpp chooses: the first, or the best of the rest.
+static llvm::Expected<std::string> joinVariants(ArrayRef<Objects> variants,
+                                                const RuntimeFiles &runtime, StringRef name) {
+  if (variants.size() == 1)
+    return seal(withRuntime(variants[0], runtime), kQuerySymbol, name);
+  Objects pair(2);
+  if (llvm::Error error =
+          joinVariants(variants.take_front(), runtime, "kina_rt_one_variant").moveInto(pair[0]))
+    return error;
+  if (llvm::Error error =
+          joinVariants(variants.drop_front(), runtime, "kina_rt_other_variant").moveInto(pair[1]))
+    return error;
+  return seal(withRuntime(pair, runtime), "kina_rt_choose_variant", name);
+}
+
+llvm::Expected<std::string> linkLibrary(ArrayRef<Objects> variants, const CpuTarget &target,
                                         const LinkOptions &options) {
   llvm::Expected<RuntimeFiles> runtime = findRuntime(target);
   if (!runtime)
     return runtime.takeError();
-  SmallVector<StringRef> inputs(objects.begin(), objects.end());
-  inputs.push_back(runtime->archive);
+  std::string joined;
+  if (variants.size() > 1)
+    if (llvm::Error error = joinVariants(variants, *runtime, kQuerySymbol).moveInto(joined))
+      return error;
+  SmallVector<StringRef> inputs =
+      variants.size() > 1 ? SmallVector<StringRef>{joined} : withRuntime(variants[0], *runtime);
   return options.kind == LibraryKind::Shared ? linkShared(inputs, *runtime, options.querySymbol)
                                              : linkStatic(inputs, options.querySymbol);
 }

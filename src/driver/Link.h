@@ -18,8 +18,12 @@ struct LinkOptions {
 /// Fails for a target whose runtime this build does not hold.
 llvm::Error checkLinkable(const CpuTarget &target);
 
-/// Gives the bytes of a library that needs only libc and libm.
-llvm::Expected<std::string> linkLibrary(ArrayRef<std::string> objects, const CpuTarget &target,
+/// The object files of one processor's code.
+using Objects = std::vector<std::string>;
+
+/// Gives the bytes of a library that needs only libc and libm. Given several variants, it chooses
+/// one when it is first used. `target` is that of any of them.
+llvm::Expected<std::string> linkLibrary(ArrayRef<Objects> variants, const CpuTarget &target,
                                         const LinkOptions &options);
 
 } // namespace kina

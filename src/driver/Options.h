@@ -37,7 +37,7 @@ struct CompileOptions {
   std::string gpu;
   Precision precision = Precision::Exact;
   Quantization quantization = Quantization::None;
-  /// Both empty: this machine.
+  /// Both empty: this machine. `cpu` may have several names, with commas between.
   std::string cpu;
   std::string triple;
   bool reuseMemory = true;
