@@ -105,10 +105,10 @@ def _compile_graph(
 class _CompiledGraph:
     """`plain` is the same graph for PyTorch alone."""
 
-    _boxed_call = True
-
     def __init__(self, forward: Any, plain: Any, lacking: list[str], device: torch.device) -> None:
         self.forward, self.plain, self.lacking, self.device = forward, plain, lacking, device
+        # On the instance, because PyTorch's wrappers copy only that one's attributes.
+        self._boxed_call = True
         if lacking:
             _warn_of(", ".join(lacking))
 
