@@ -186,7 +186,9 @@ private:
       sibling->second = Time{groups.size()};
     }
     // A small operand is packed early, or it would stand between the stages that could use it.
-    bool runsEarly = panelsOf(value) && fitsRowProgram(value, state.options.cacheBytes);
+    // An initialiser's result keeps its place, so that weights are read one after another.
+    bool runsEarly = panelsOf(value) && fitsRowProgram(value, state.options.cacheBytes) &&
+                     !llvm::all_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
     time = runsEarly ? time.amongFollowers() : Time{groups.size()};
     Step &step =
         runsEarly ? groups[time.group].followers.emplace_back() : groups.emplace_back().leader;

@@ -120,6 +120,15 @@ def test_a_tied_embedding_is_kept_once(kind, tmp_path):
     assert "tensor<300x256xf32>" not in main.splitlines()[0].split(",", 1)[1]
 
 
+def test_matrices_are_unpacked_one_at_a_time():
+    text = "fn(w: (tensor<F32, [512, 512]>; 6), x: tensor<F32, [512]>) {"
+    text += "foldItems(w, x, fn(_, x, w) { w @ x }) }"
+    flags = ["--constant=0-5", *(f"--stored-as=w.{i}=Q4_0" for i in range(6))]
+    optimized = kina("compile", "-", *flags, "--emit=optimized", input=text).stdout
+    plan = kina("opt", "-", "--kina-print-plan", input=optimized)
+    assert 0 < max(map(int, re.findall(r"arena (\d+)", plan.stdout + plan.stderr))) < 2 * 512 * 512
+
+
 @pytest.mark.parametrize("kind", BLOCK_FORMATS)
 def test_a_product_packs_as_tightly_as_the_file(kind, tmp_path):
     path = write_gguf(tmp_path / "w.gguf", {"w": (tensor := random_tensor(kind, 64, 768))})

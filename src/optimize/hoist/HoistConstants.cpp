@@ -97,6 +97,34 @@ private:
     }
   }
 
+  /// Each op waits until a kept value or an effect needs it. A program may begin by widening all of
+  /// its weights, and those copies would otherwise be in memory together.
+  SmallVector<Operation *> inOrderOfNeed() const {
+    DenseSet<Value> results(llvm::from_range, kept);
+    DenseMap<Operation *, size_t> waiting;
+    SmallVector<Operation *> order;
+    for (auto [position, op] : llvm::enumerate(constantOps)) {
+      waiting[op] = position;
+      if (isMemoryEffectFree(op) &&
+          llvm::none_of(op->getResults(), [&](Value result) { return results.contains(result); }))
+        continue;
+      SmallVector<size_t> due;
+      for (SmallVector<Operation *> pending = {op}; !pending.empty();) {
+        auto found = waiting.find(pending.pop_back_val());
+        if (found == waiting.end())
+          continue;
+        due.push_back(found->second);
+        for (Value input : inputsOf(found->first))
+          pending.push_back(input.getDefiningOp());
+        waiting.erase(found);
+      }
+      llvm::sort(due);
+      for (size_t each : due)
+        order.push_back(constantOps[each]);
+    }
+    return order;
+  }
+
   void buildInitializer() {
     Builder b(entry);
     auto initializer = func::FuncOp::create(b, (entry.getName() + ".initialize").str(),
@@ -107,7 +135,7 @@ private:
     b.setInsertionPointToStart(initializer.addEntryBlock());
     IRMapping mapping;
     mapping.map(entry.getArguments(), initializer.getArguments());
-    for (Operation *op : constantOps)
+    for (Operation *op : inOrderOfNeed())
       b.clone(*op, mapping);
     SmallVector<Value> results;
     for (Value value : kept)
