@@ -76,8 +76,16 @@ class _Decoder(torch.nn.Module):
     def forward(
         self, tokens: torch.Tensor, position: torch.Tensor, padding: torch.Tensor | None = None
     ) -> torch.Tensor:
+        # All checks come before the first write, so that a failure leaves the cache usable.
+        vocabulary = self.model.get_input_embeddings().num_embeddings
         torch._assert_async(
-            (position >= 0) & (position + tokens.shape[1] <= self.context),
+            ((tokens >= 0) & (tokens < vocabulary)).all(),
+            f"a token must be from 0 to {vocabulary - 1}",
+        )
+        end = position + tokens.shape[1]
+        torch._assert_async(end != position, "there are no tokens")
+        torch._assert_async(
+            (position >= 0) & (end <= self.context),
             f"the tokens do not fit in the cache, which holds {self.context}",
         )
         torch._assert_async(
@@ -99,7 +107,7 @@ class _Decoder(torch.nn.Module):
         ).logits.float()
         if not all(layer.is_updated for layer in layers):
             raise CompileError(f"{type(self.model).__name__} ignores the cache that it is given")
-        self.length.copy_(position + tokens.shape[1])
+        self.length.copy_(end)
         return logits[:, -1] if self.kept else logits
 
     def rehearse(self, *arguments: torch.Tensor) -> torch.Tensor:

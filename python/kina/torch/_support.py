@@ -26,7 +26,7 @@ def _listed_ops() -> dict[str, list[int]]:
 def importer_version() -> str:
     """Changes with anything of Kina's that decides the text for a traced graph."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(sources + repr(_listed_ops()).encode()).hexdigest()
+    return hashlib.sha256(sources + repr(sorted(_listed_ops().items())).encode()).hexdigest()
 
 
 def is_random(op: Any) -> bool:

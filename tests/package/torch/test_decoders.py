@@ -71,6 +71,10 @@ def test_a_kept_library_with_a_cache_of_bytes(tmp_path):
         step(torch.ones(1, 5, dtype=torch.int64), torch.tensor(20))
     with pytest.raises(kina.RunError, match="past the tokens that are in the cache"):
         step(torch.ones(1, 1, dtype=torch.int64), torch.tensor(5))
+    with pytest.raises(kina.RunError, match="there are no tokens"):
+        step(torch.ones(1, 0, dtype=torch.int64), torch.tensor(2))
+    with pytest.raises(kina.RunError, match="a token must be from 0 to 63"):
+        step(torch.tensor([[1, 64]]), torch.tensor(2))
     np.testing.assert_equal(dict(step.state), before)
 
 

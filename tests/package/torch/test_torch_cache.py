@@ -1,11 +1,14 @@
 """What `torch.compile` made of a graph serves again, without being traced."""
 
+import os
+import subprocess
+import sys
 from unittest import mock
 
 import kina
 import pytest
 import torch
-from kina.torch import _backend
+from kina.torch import _backend, _support
 from test_package_torch import compiled, fresh_start  # noqa: F401
 from torch.testing import assert_close
 
@@ -51,3 +54,10 @@ def test_weights_are_not_kept_nor_is_training(traces):
         assert traces(torch.nn.Sequential(torch.nn.Linear(8, 8)), x, options=options)
         assert not traces(torch.nn.Sequential(torch.nn.Linear(8, 8)), x, options=options)
     assert all(traces(torch.nn.Sequential(torch.nn.Linear(8, 8)), x) for _ in range(2))
+
+
+def test_processes_agree_on_the_key():
+    script = "from kina.torch._support import *; print(importer_version())"
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "1"}
+    theirs = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
+    assert theirs.strip() == _support.importer_version()
