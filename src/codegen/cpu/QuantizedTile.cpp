@@ -9,6 +9,7 @@
 
 #include "codegen/cpu/Dots.h"
 #include "codegen/cpu/Lookahead.h"
+#include "codegen/cpu/ReadAhead.h"
 #include "codegen/cpu/Vectorize.h"
 #include "codegen/kernel/NarrowFloat.h"
 
@@ -28,8 +29,12 @@ public:
         vectors(nest.blocking.tile.columns / lanes), height(std::ssize(tile.rows)),
         bits(int64_t(weights.getBits())), centre(int64_t(weights.getCentre())),
         floats(b.registerType(nest.element, lanes)),
-        lookahead(nest, tile, weights.getWords(),
-                  vectors * b.target.vectorBytes * (bytes ? bits / 4 : 1)) {}
+        roundBytes(vectors * b.target.vectorBytes * (bytes ? bits / 4 : 1)) {
+    if (isOnlyTile(nest, tile) && comesFromMemory(nest, weights.getWords()))
+      readAhead.emplace(nest, weights.getWords());
+    else
+      lookahead.emplace(nest, tile, weights.getWords(), roundBytes);
+  }
 
   void run() {
     // Short enough for an accurate f32 sum.
@@ -46,6 +51,10 @@ public:
   }
 
 private:
+  void prefetch(const Index &round) {
+    readAhead ? readAhead->fetch(round * roundBytes, roundBytes) : lookahead->fetch();
+  }
+
   Index placeOfSum(int64_t i) const {
     return tile.firstSum.plus(b, i / vectors * nest.blockColumns() + i % vectors * lanes)
         .consecutive(lanes);
@@ -156,7 +165,7 @@ private:
     int64_t perWord = weights.fieldsOf(weights.getWords());
     b.repeat(b.size(span / perWord), [&](Reg within) {
       Index word = (currentSpan * (span / perWord)).plus(b, Index::of(within));
-      lookahead.fetch();
+      prefetch(word);
       SmallVector<Reg> factors(vectors);
       SmallVector<std::array<Reg, 2>> stored(vectors);
       for (auto [vector, halves] : llvm::enumerate(stored))
@@ -249,7 +258,7 @@ private:
     int64_t stepsPerQuad = bitsOf(nest.dot->right) / 8, steps = kQuadsPerRound * stepsPerQuad;
     b.repeat(b.size(span / 4 / kQuadsPerRound), [&](Reg within) {
       Index round = (currentSpan * (span / 4 / kQuadsPerRound)).plus(b, Index::of(within));
-      lookahead.fetch();
+      prefetch(round);
       SmallVector<Reg> rests(vectors), quads(vectors), factors(vectors);
       for (int64_t step = 0; step < steps; ++step) {
         for (int64_t vector = 0; vector < vectors; ++vector) {
@@ -306,7 +315,9 @@ private:
   Index firstColumn;
   int64_t lanes, vectors, height, bits, centre, span = 0;
   llvm::Type *floats;
-  Lookahead lookahead;
+  int64_t roundBytes;
+  std::optional<Lookahead> lookahead;
+  std::optional<ReadAhead> readAhead;
   Reg spanNumber = nullptr;
   Index currentSpan;
 };
