@@ -17,7 +17,7 @@ IN_NUMPY = """exp exp2 expm1 log log2 log10 log1p sinh cosh tanh asinh acosh ata
     sin cos tan asin acos atan cbrt atan2"""
 # In f32, and in f64 on the CPU. A GPU reduces f64 angles less precisely.
 USUAL_ULPS = {np.float32: 4, np.float64: 2}
-OTHER_ULPS = {("erfc", np.float32): 6, ("erfc", np.float64): 6, ("tan", np.float64): 2.5}
+OTHER_ULPS = {("erfc", np.float32): 5}
 GPU_ANGLE_ULPS = 4
 
 
@@ -113,26 +113,45 @@ def test_whole_results_are_exact(dtype):
     assert results("exp2", range(-140, 127)) == [2.0**n for n in range(-140, 127)]
 
 
+@pytest.mark.parametrize("dtype", USUAL_ULPS)
+@np.errstate(all="ignore")
+def test_remainders_are_exact(dtype):
+    x, y = operands_for("atan2", dtype, 400)
+    # Beside a multiple, the quotient may round up to a whole number.
+    multiples = y * np.floor(2 ** np.random.default_rng(0).uniform(0, 56, y.size)).astype(dtype)
+    x, y = np.concatenate([x, multiples, np.nextafter(multiples, dtype(0))]), np.tile(y, 3)
+    known = [0.25, 1.0, -256.0, 3.0]
+    body = "%y0 = arith.remf %x0, %x1 : !y0\n" + "".join(
+        f"%c{i} = arith.constant dense<{divisor}> : !y0\n%y{i} = arith.remf %x0, %c{i} : !y0\n"
+        for i, divisor in enumerate(known, 1)
+    )
+    for got, divisor in zip(run_core(body, [x, y], [x] * 5), [y, *known], strict=True):
+        assert not errors_in_ulps(got, np.fmod(x, dtype(divisor))).any()
+
+
 def special_operands(name):
     rng, count = np.random.default_rng(0), 300
     if name == "erfinv":
         near_one = 1 - 2.0 ** rng.uniform(-53, 0, count)
         return np.concatenate([rng.uniform(-1, 1, count), near_one, 10 ** rng.uniform(-300, 0, 50)])
     spread = [rng.uniform(0, 3, count), rng.uniform(3, 12, count), 10 ** rng.uniform(-300, 300, 99)]
-    return np.concatenate([*spread, -rng.uniform(0, 30, count)])
+    zeros = rng.choice([1, 2, 1.4616321449683622], 99)
+    near_zeros = zeros + rng.normal(size=99) * 10 ** rng.uniform(-15, -1, 99)
+    return np.concatenate([*spread, near_zeros, -rng.uniform(0, 30, count)])
 
 
-@pytest.mark.parametrize(("name", "ulps"), [("erfinv", 2), ("gammaln", 4.5), ("digamma", 4)])
-def test_special_functions(name, ulps):
+@pytest.mark.parametrize("name", ["erfinv", "gammaln", "digamma"])
+def test_special_functions(name):
     formula = {"gammaln": lambda x: mpmath.loggamma(x).real}.get(name) or getattr(mpmath, name)
     edges = np.array([np.nan, np.inf, -1, 1, 2, -3])
     x = special_operands(name)
-    with jax.enable_x64(), mpmath.workprec(80):
+    with jax.enable_x64(), mpmath.workprec(140):
         function = getattr(jax.scipy.special, name)
         got = run_jax(function, np.concatenate([edges, x]))[0]
         np.testing.assert_allclose(got[: edges.size], function(edges), rtol=1e-14, atol=1e-14)
         exact = np.array([np.longdouble(str(formula(mpmath.mpf(each)))) for each in x])
     # The reflection to a negative argument cancels near a zero, so there the error is absolute.
-    size = np.where((x < 0) & (name != "erfinv"), np.maximum(abs(exact), 4), abs(exact))
+    reflects = (x < 0) & (name != "erfinv")
+    size = np.where(reflects, np.maximum(abs(exact), 4), abs(exact))
     errors = abs(got[edges.size :] - exact) / np.spacing(size.astype(np.float64))
-    assert errors.max() <= ulps, f"at {x[errors.argmax()]}"
+    np.testing.assert_array_less(errors, np.where(reflects, 3, 2))

@@ -84,8 +84,16 @@ static Reg emitQuickRounding(CodeBuilder &b, Operation *op, ArrayRef<Reg> x) {
                          b.typeLike(b.getInt16Ty(), x[0]));
 }
 
+/// By a power of two the quotient is exact, and LLVM's formula needs no test for rare operands.
+static Reg emitPlainRemainder(CodeBuilder &b, Operation *op, ArrayRef<Reg> x) {
+  auto *divisor = isa<arith::RemFOp>(op) ? dyn_cast<llvm::ConstantFP>(x[1]) : nullptr;
+  if (!divisor || divisor->getValue().getExactLog2Abs() < 0)
+    return nullptr;
+  return b.CreateFRem(x[0], b.splat(divisor, widthOf(x[0])));
+}
+
 SmallVector<Reg, 2> emitScalarOp(CodeBuilder &b, Operation *op, ArrayRef<Reg> operands) {
-  for (auto emit : {emitMove, emitMultiplyAdd, emitLibmCall, emitQuickRounding})
+  for (auto emit : {emitMove, emitMultiplyAdd, emitLibmCall, emitQuickRounding, emitPlainRemainder})
     if (Reg result = emit(b, op, operands))
       return {result};
   SmallVector<Reg, 2> results;

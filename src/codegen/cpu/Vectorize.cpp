@@ -60,6 +60,10 @@ private:
       return b.get(cast<llvm::AllocaInst>(x[0]));
     case Opcode::Set:
       return b.CreateStore(x[1], x[0]);
+    case Opcode::When:
+      // Every lane runs the body if any needs to.
+      b.branch(inAnyLane(x[0]), [&] { emit(each.body); });
+      return nullptr;
     case Opcode::Repeat:
       b.repeat(b.size(cast<IntegerAttr>(each.operands[1]->attribute).getInt()), [&](Reg step) {
         b.CreateStore(b.splat(b.CreateTrunc(step, b.getInt32Ty()), lanes), x[0]);
@@ -77,10 +81,12 @@ private:
     }
   }
 
+  Reg inAnyLane(Reg holds) { return lanes == 1 ? holds : b.CreateOrReduce(holds); }
+
   /// Replaces the rare lanes that `value` has wrong by libm's results.
   Reg patch(Reg value, Reg isWrong, StringRef name, ArrayRef<Reg> operands) {
     Variable result = b.variableHolding(value);
-    b.branch(lanes == 1 ? isWrong : b.CreateOrReduce(isWrong),
+    b.branch(inAnyLane(isWrong),
              [&] { b.set(result, b.CreateSelect(isWrong, callLibm(b, name, operands), value)); });
     return b.get(result);
   }

@@ -1,12 +1,14 @@
 #include "import/common/Gamma.h"
 
 #include <cmath>
+#include <numbers>
 
 namespace kina {
 
-// The polynomials are Chebyshev fits, good to a quarter of an ULP of f64. Each function has one
-// near its zeros and a series in 1 / z for large z, and the recurrence in z fills the gap. Every
-// part is given only arguments of its own range, so that none spoils a derivative with a NaN.
+// Each function has a series in 1 / z for large z. Below that it is a factor that holds its zeros,
+// over a divisor that is nearly a line; only the divisor's small bend is fitted, so its roundings
+// count for little. Every part is given only arguments of its own range, so that none spoils a
+// derivative with a NaN.
 
 /// From here on, the series in 1 / z are used.
 constexpr int kLarge = 8;
@@ -16,31 +18,90 @@ static Value isPole(Number x) { return x.b->make<arith::AndIOp>(x <= 0, equal(x,
 /// The distance from the nearest integer, which is exact.
 static Number offsetOf(Number x) { return x - x.apply<math::RoundEvenOp>(); }
 
+static Number fused(Number left, Number right, Number addend) {
+  return left.with(math::FmaOp::create(*left.b, left, right, addend));
+}
+
+namespace {
+
+/// A number as a sum of two, of which the second is far smaller.
+struct Pair {
+  Number high, low;
+};
+
+/// A function's argument, in each of its ranges.
+struct Ranges {
+  explicit Ranges(Number z)
+      : isSmall(z < kLarge), isLow(z < 0.5), large(where(isSmall, kLarge, z)),
+        small(where(isSmall, z, z.constant(1))), y(where(isLow, small + 1, small)),
+        overOne(where(isLow, small, small - 1)) {}
+
+  Value isSmall, isLow;
+  Number large, small;
+  /// The small argument, after one step of the recurrence if it is low; and y - 1, which is exact.
+  Number y, overOne;
+};
+
+/// start + restOfStart + (y - 1) (3/8 + above(y) / below(y)), for y from 1/2 to `kLarge`.
+struct BentLine {
+  /// The first has few bits.
+  double start, restOfStart;
+  ArrayRef<double> above, below;
+};
+
+} // namespace
+
+/// Exact, if `coarse` is the larger, or has no bit below the other's last.
+static Pair exactSum(Number coarse, Number fine) {
+  Number sum = coarse + fine;
+  return {sum, coarse - sum + fine};
+}
+
+static Number divide(Pair dividend, const BentLine &line, const Ranges &at) {
+  Number a = at.overOne, slope = a.constant(0.375), start = a.constant(line.start);
+  Number straight = fused(a, slope, start);
+  Number bend = a * (polynomial(at.y, line.above) / polynomial(at.y, line.below)) +
+                (fused(a, slope, start - straight) + line.restOfStart);
+  Pair divisor = exactSum(straight, bend);
+  Number inverse = 1 / divisor.high, rough = dividend.high * inverse;
+  return rough +
+         (fused(-rough, divisor.high, dividend.high) + (dividend.low - rough * divisor.low)) *
+             inverse;
+}
+
 /// For z above -1/2.
 static Number logGammaDirectly(Number z) {
-  Value isSmall = z < kLarge - 0.5;
-  Number small = where(isSmall, z, z.constant(2)), large = where(isSmall, kLarge, z);
-  Number nearest = small.apply<math::RoundEvenOp>(), t = small - nearest;
-  Number aroundTwo =
-      t * polynomial(t, {2.7475390051909663e-07, -5.811277768921246e-07, 9.242852225162277e-07,
-                         -1.9743106888421067e-06, 4.3828545383846665e-06, -9.45628851510172e-06,
-                         2.050601970174762e-05, -4.4923727564247656e-05, 9.945761692157133e-05,
-                         -0.00022315497746292723, 0.0005096695196526673, -0.0011927539009983087,
-                         0.002890510330865901, -0.007385551028935545, 0.02058080842778338,
-                         -0.06735230105319563, 0.3224670334241132, 0.42278433509846713});
-  // gamma(z) is gamma(2 + t) times these factors, or below 2 is it divided by them.
-  Value isLow = nearest < 2;
-  Number factors =
-      where(isLow, where(nearest < 1, abs(small * small + small), small), z.constant(1));
-  for (int k = 2; k < kLarge - 1; ++k)
-    factors = where(nearest <= k, factors, factors * (t + k));
-  Number logarithm = log(where(isSmall, factors, large)), inverse = 1 / large;
+  constexpr double kAbove[] = {-0.0016270889619156392, -0.09156805527878448, -0.26599022395428223,
+                               25.34461232872762,      283.07200394352486,   1093.9648723907098,
+                               1811.363383014376,      1323.8001998919449,   401.82409472448825,
+                               42.681379509786275,     1.0052869955696522};
+  constexpr double kBelow[] = {-4.8169151001130515e-06, 0.008698865023568812, 0.9761541813142336,
+                               28.610304215823827,      323.758685905823,     1640.7150393341858,
+                               3965.80230908691,        4635.445957386874,    2545.093797787978,
+                               605.4219045826331,       51.93195782697654,    1};
+  Ranges at(z);
+  // (y - 1) (y - 2).
+  Pair overTwo = exactSum(z.constant(-1), at.overOne);
+  Number zeros = at.overOne * overTwo.high;
+  Number ofY = divide({zeros, fused(at.overOne, overTwo.high, -zeros) + at.overOne * overTwo.low},
+                      {1.75, -0.017545285399366527, kAbove, kBelow}, at);
+
+  // The scales keep the logarithm's error well below that of the sum that it enters.
+  Number logarithm = log(where(at.isLow, abs(at.small * 2), at.large * (1. / kLarge)));
+  Number low = ofY + 2.3190468138462996e-17 + std::numbers::ln2 - logarithm;
+
+  // log(z) - 1, as a pair. Either term may be the larger.
+  constexpr double kLogOfScale = 1.079441541679836, kRestOfLog = -4.1450898047126664e-17;
+  Number rate = logarithm + kLogOfScale, added = rate - logarithm;
+  Number restOfRate = (logarithm - (rate - added)) + (kLogOfScale - added) + kRestOfLog;
+  Number inverse = 1 / at.large;
   Number series =
       inverse * polynomial(inverse * inverse,
                            {-0.001619761966171458, 0.0008360446259790107, -0.0005951864082362102,
                             0.0007936505797841734, -0.002777777777452228, 0.08333333333333326});
-  Number stirling = (large - 0.5) * (logarithm - 1) + (series + 0.41893853320467274);
-  return where(isSmall, aroundTwo + where(isLow, -logarithm, logarithm), stirling);
+  Number stirling =
+      fused(at.large, rate, at.large * restOfRate + (series + 0.41893853320467274 - rate * 0.5));
+  return where(at.isLow, low, where(at.isSmall, ofY, stirling));
 }
 
 /// gamma(x) gamma(-x) is -pi / (x sin(pi x)).
@@ -58,33 +119,26 @@ Number logGamma(Number x) {
 
 /// For a positive z.
 static Number digammaDirectly(Number z) {
-  constexpr double kZero = 1.4616321449683622, kRestOfZero = 9.549995429965697e-17;
-  Value isSmall = z < kLarge;
-  Number small = where(isSmall, z, z.constant(1)), large = where(isSmall, kLarge, z);
-  Number whole = floor(small), t = small - whole;
-  Number aroundZero =
-      (t - (kZero - 1) - kRestOfZero) *
-      polynomial(t - 0.5, {-0.00017312261802727394, 0.00025968482126430747, -0.00015148586836773365,
-                           0.0002272331660987376,   -0.0004821990530566789, 0.0007233266279287554,
-                           -0.0010376374098418604,  0.0015566317474486838,  -0.002345267632540769,
-                           0.003519006401502276,    -0.005279964873257405,  0.007926944646403797,
-                           -0.011908218001568644,   0.0179072524394512,     -0.02697579675613825,
-                           0.04076083381242074,     -0.061922133273064534,  0.09498872445494122,
-                           -0.14840492305390884,    0.2405424842407742,     -0.4236274212814605,
-                           0.951055876031833});
-  // digamma(z) is digamma(1 + t) plus some reciprocals, which are added as one fraction.
-  Value isLow = whole < 1;
-  Number above = where(isLow, -1, z.constant(0)), below = where(isLow, small, z.constant(1));
-  for (int k = 1; k < kLarge - 1; ++k) {
-    above = where(whole <= k, above, above * (t + k) + below);
-    below = where(whole <= k, below, below * (t + k));
-  }
-  Number quotient = where(isSmall, above, z.constant(1)) / where(isSmall, below, large);
-  Number inverse = where(isSmall, 0, quotient);
+  constexpr double kAbove[] = {
+      -4.634134143757507e-08, -7.93029382504878e-06, -0.0002904331150085583,
+      -0.003214090970903067,  -0.005032319295322603, 0.09223158276583848,
+      0.48458039929331587,    0.8182511902760742,    0.4247567859206616};
+  constexpr double kBelow[] = {
+      1.9878193731346034e-07, 4.5705152282519985e-05, 0.0024061778026207357,
+      0.047292201982686,      0.4192823125517183,     1.8086946070157734,
+      3.788472390572604,      3.484644854653832,      1};
+  constexpr double kZeroOverOne = 0.46163214496836236, kRestOfZero = -1.5522348162858677e-17;
+  Ranges at(z);
+  Pair fromZero = exactSum(at.overOne, z.constant(-kZeroOverOne));
+  Number ofY = divide(exactSum(fromZero.high, fromZero.low - kRestOfZero),
+                      {0.75, 0.04975678596164244, kAbove, kBelow}, at);
+  Number reciprocal = 1 / where(at.isLow, at.small, at.large),
+         inverse = where(at.isLow, 0, reciprocal);
   Number series = polynomial(inverse * inverse,
                              {-0.017711160221389632, 0.0075190882223774924, -0.004166217650565792,
                               0.0039682523428407205, -0.008333333331168556, 0.08333333333333287});
-  return where(isSmall, aroundZero + quotient, log(large) - inverse * (inverse * series + 0.5));
+  Number large = log(at.large) - inverse * (inverse * series + 0.5);
+  return where(at.isLow, ofY - reciprocal, where(at.isSmall, ofY, large));
 }
 
 /// digamma(1 - x) - digamma(x) is pi cot(pi x).

@@ -1,34 +1,45 @@
-// erfc(x) is exp(-x^2) / (1 + 2x), times a function that is nearly flat. erf(x) is a series near
-// zero, and 1 - erfc(x) beyond.
+// erfc(x) is exp(-x^2) times a function that falls slowly, as 1 / (x sqrt(pi)). erf(x) is a series
+// near zero, and 1 - erfc(x) beyond.
 
 #include "codegen/kernel/math/Format.h"
 
 namespace kina::kernel {
 
-/// (1 + 2x) exp(x^2) erfc(x), up to where erfc underflows.
-static Reg flatErfc(Reg x) {
-  if (x.width() == 32)
-    return polynomial((x - 2) / (x + 2),
-                      {3.71840761e-05, -0.00034308157, -0.0012518001, 0.00125453121, 0.00863161869,
-                       -0.00803921465, -0.0542028658, 0.164052591, -0.166031569, -0.0927638784,
-                       1.27697837});
-  return polynomial((x - 4) / (x + 4),
-                    {-8.8278241394762649e-09, -9.2297829649065689e-09, 1.018155763923159e-07,
-                     5.8295860251036508e-08,  -8.1908031484500407e-07, 3.1046088701816412e-07,
-                     5.7072832284892709e-06,  -1.1232342560632099e-05, -2.4398917153665706e-05,
-                     0.00015062573837285406,  -0.00019925657847632148, -0.00075777431355172615,
-                     0.005031969925454691,    -0.016197733896283931,   0.037167515546005871,
-                     -0.066330365827137402,   0.093732834997724779,    -0.10103906603559304,
-                     0.068097054254710743,    0.015379652102606434,    -0.13962111684056264,
-                     1.2329951186255526});
+/// exp(-x^2) / erfc(x), in f64 and up to where erfc underflows. It is 1 + x (sqrt(pi) - S(x)), so
+/// the roundings of the fraction S count for less than a fifth.
+static Pair erfcDivisor(Reg x) {
+  constexpr double kRootPi = 1.772453850905516, kRestOfRoot = -7.666586499825799e-17;
+  Reg fraction =
+      polynomial(x,
+                 {1.619202003444686e-05, 0.00033566002356293556, 0.003414260578303309,
+                  0.022066325940251735, 0.09918018865110365, 0.32059814186909874, 0.745770413572149,
+                  1.2091175005947894, 1.251935885390309, 0.6440746838100031}) /
+      polynomial(x, {1.6192020034534853e-05, 0.0003500098276818704, 0.003724448712658612,
+                     0.02535268283118628, 0.1213382316998782, 0.4248664966935643, 1.10060611015897,
+                     2.0850860781725506, 2.776608053918039, 2.3680102144417794, 1});
+  Pair slope = exactSum(Format(x).number(kRootPi), -fraction), rise = exactProduct(x, slope.high);
+  // This sum is exact in either order, as 1 has no low bits.
+  Pair sum = exactSum(Format(x).number(1), rise.high);
+  return {sum.high, multiplyAdd(x, slope.low + kRestOfRoot, sum.low + rise.low)};
 }
 
 Reg erfc(Reg x) {
-  Reg size = atMost(abs(x), x.width() == 64 ? 27.5 : 11);
-  Reg ratio = flatErfc(size) / multiplyAdd(size, 2, 1);
+  Reg size = atMost(abs(x), x.width() == 64 ? 27.5 : 11), result;
   // The exponential magnifies the square's rounding, so that is applied as well.
   Pair square = exactProduct(size, size);
-  Reg result = multiplyAdd(ratio, -square.low, ratio) * exp(-square.high);
+  if (x.width() == 64) {
+    auto [parts, biased] = preciseExp({-square.high, -square.low});
+    result =
+        scaleByPowerOfTwo(quotient(exactSum(parts.high, parts.low), erfcDivisor(size)), biased);
+  } else {
+    // (1 + 2x) exp(x^2) erfc(x), which is nearly flat.
+    Reg flat = polynomial((size - 2) / (size + 2),
+                          {3.71840761e-05, -0.00034308157, -0.0012518001, 0.00125453121,
+                           0.00863161869, -0.00803921465, -0.0542028658, 0.164052591, -0.166031569,
+                           -0.0927638784, 1.27697837});
+    Reg ratio = flat / multiplyAdd(size, 2, 1);
+    result = multiplyAdd(ratio, -square.low, ratio) * exp(-square.high);
+  }
   return select(x < 0, 2 - result, result);
 }
 
@@ -43,7 +54,7 @@ Reg erf(Reg x) {
                        0.0001205533111164271, -0.000854832698083379, 0.0052239776248180145,
                        -0.026866170645076792, 0.11283791670954879, -0.3761263890318375,
                        0.1283791670955126});
-    far = 1 - erfc(size);
+    far = 1 - exp(-(size * size)) / erfcDivisor(size).high;
   } else {
     near = polynomial(size * size, {7.85386073e-05, -0.000801019371, 0.00518832775, -0.0268538129,
                                     0.112835854, -0.37612626, 0.128379166});

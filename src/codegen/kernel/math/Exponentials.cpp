@@ -81,13 +81,13 @@ Reg exp(Reg x) {
   return quickExp2(power.high, /*mayFlush=*/false) * multiplyAdd(lost, ln2, 1);
 }
 
-Reg preciseExp(Pair x) {
+std::pair<Pair, Reg> preciseExp(Pair x) {
   Format f(x.high);
   Reduced parts = reduce(x.high, 2 * f.bias);
   Pair r = exactSum(parts.exact, multiplyAdd(parts.n, -f.ln2Low, x.low));
   Pair head = exactSum(f.number(1), r.high);
   Reg rest = multiplyAdd(r.high * r.high, tailOfExp(r.high), r.low * head.high) + head.low;
-  return scaleByPowerOfTwo(head.high + rest, parts.biased);
+  return {{head.high, rest}, parts.biased};
 }
 
 Reg exp2(Reg x) {
@@ -104,13 +104,28 @@ Reg expm1(Reg x) {
   return select(abs(x) < std::ldexp(1.0, -f.fraction - 2), x, half + half);
 }
 
+/// sinh(n ln 2) cosh(r) + cosh(n ln 2) sinh(r), which needs no division.
 Reg sinh(Reg x) {
-  // Beyond this, exp(-x) is lost in the sum.
-  constexpr double kLarge = 20;
-  Reg e = scaledExpm1(atMost(abs(x), kLarge), 0);
-  // e + e / (e + 1), in the form that rounds least.
-  Reg twice = select(abs(x) < 1, e + e - e * e / (e + 1), e + e / (e + 1));
-  return copySign(select(abs(x) > kLarge, scaledExp(abs(x), -1), twice * 0.5), x);
+  Format f(x);
+  // Halved, so that the power of two does not overflow before the result does.
+  auto [r, exact, n, biased] = reduce(atMost(abs(x), (f.bias + 2.4) * ln2), f.bias - 2);
+  Reg rising = f.powerOfTwo(biased);
+  Reg falling =
+      bitcast((uint64_t(2 * f.bias - 4) << f.fraction) - bitsOf(atMost(rising, 0x1p60)), f.type);
+  Reg sine = rising - falling, cosine = rising + falling, square = r * r;
+  // (cosh(r) - 1) / r^2 and (sinh(r) - r) / r^3.
+  Reg even =
+      f.isWide ? polynomial(square, {2.7631396974301933e-07, 2.4801489594430822e-05,
+                                     0.001388888894738168, 0.04166666666651384, 0.5000000000000013})
+               : polynomial(square, {0.00139462717, 0.0416662664, 0.5});
+  Reg odd = f.isWide ? polynomial(square,
+                                  {2.5109081777212295e-08, 2.7557244081441266e-06,
+                                   0.0001984126988625288, 0.00833333333332158, 0.16666666666666677})
+                     : polynomial(square, {0.00836661217, 0.166665428});
+  Reg tail =
+      multiplyAdd(cosine, multiplyAdd(r * square, odd, n * -f.ln2Low), sine * (square * even));
+  Reg half = multiplyAdd(cosine, exact, sine) + tail;
+  return select(abs(x) < 0x1p-28, x, copySign(half + half, x));
 }
 
 Reg cosh(Reg x) {

@@ -27,6 +27,15 @@ Reg orLibm(Reg value, Reg isRare, StringRef name, ArrayRef<Reg> operands) {
   return code.make(Opcode::OrLibm, value.type(), all, 0, code.types.getStringAttr(name));
 }
 
+Reg unlessRare(Reg usual, Reg isRare, function_ref<Reg()> general) {
+  Code &code = usual.code();
+  if (!code.arithmetic.isCpu)
+    return general();
+  Variable result = code.variable(usual);
+  code.when(isRare, [&] { result.set(select(isRare, general(), usual)); });
+  return result.get();
+}
+
 /// Without a fused multiply-add, each factor is cut into halves whose products are exact.
 Pair exactProduct(Reg left, Reg right) {
   Format f(left);
@@ -40,6 +49,19 @@ Pair exactProduct(Reg left, Reg right) {
   };
   Pair a = halvesOf(left), b = halvesOf(right);
   return {product, a.high * b.high - product + a.high * b.low + a.low * b.high + a.low * b.low};
+}
+
+Reg residual(Reg whole, Reg left, Reg right) {
+  if (left.code().arithmetic.hasFma)
+    return multiplyAdd(-left, right, whole);
+  Pair product = exactProduct(left, right);
+  return whole - product.high - product.low;
+}
+
+Reg quotient(Pair above, Pair below) {
+  Reg inverse = 1 / below.high, rough = above.high * inverse;
+  Reg left = residual(above.high, rough, below.high) + multiplyAdd(-rough, below.low, above.low);
+  return multiplyAdd(left, inverse, rough);
 }
 
 std::pair<Reg, Reg> decompose(Reg x) {

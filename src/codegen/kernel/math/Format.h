@@ -56,6 +56,9 @@ Reg polynomial(Reg x, ArrayRef<double> coefficients);
 /// `value`, but libm's function of that name where `isRare` holds. Needs `Arithmetic::isCpu`.
 Reg orLibm(Reg value, Reg isRare, StringRef name, ArrayRef<Reg> operands);
 
+/// `general` serves every argument, and `usual` all but the rare ones, for which a CPU branches.
+Reg unlessRare(Reg usual, Reg isRare, function_ref<Reg()> general);
+
 /// A number as a sum of two, of which the second is far smaller.
 struct Pair {
   Reg high, low;
@@ -67,6 +70,10 @@ inline Pair exactSum(Reg larger, Reg smaller) {
   return {sum, larger - sum + smaller};
 }
 Pair exactProduct(Reg left, Reg right);
+/// `whole - left * right`, where the two nearly cancel.
+Reg residual(Reg whole, Reg left, Reg right);
+/// With an error of little over half an ULP.
+Reg quotient(Pair above, Pair below);
 
 /// The significand as an integer, and the biased exponent as a word.
 std::pair<Reg, Reg> decompose(Reg x);
@@ -81,8 +88,8 @@ Reg expm1(Reg x);
 Reg sinh(Reg x);
 Reg cosh(Reg x);
 Reg tanh(Reg x);
-/// For an `x` that does not overflow, and with an error of little over half an ULP.
-Reg preciseExp(Pair x);
+/// exp(x) as a pair near 1, and its exponent for `scaleByPowerOfTwo`. `x` must not overflow.
+std::pair<Pair, Reg> preciseExp(Pair x);
 /// x * 2^n, from an integer whose low bits are n + 2 bias. 2^n itself may be out of range.
 Reg scaleByPowerOfTwo(Reg x, Reg biased);
 

@@ -31,15 +31,11 @@ Reg withEdges(Reg x, Reg plain) {
 Pair preciseLog(Reg x) {
   Format format(x);
   auto [e, f] = splitExponent(x);
-  Pair divisor = exactSum(format.number(2), f);
-  Reg inverse = 1 / divisor.high;
-  Pair s{f * inverse}, back = exactProduct(s.high, divisor.high);
-  s.low = multiplyAdd(-s.high, divisor.low, f - back.high - back.low) * inverse;
-  auto times = [](Pair a, Pair b) {
-    Pair product = exactProduct(a.high, b.high);
-    return Pair{product.high, multiplyAdd(a.high, b.low, multiplyAdd(a.low, b.high, product.low))};
-  };
-  Pair square = times(s, s);
+  Reg inverse = 1 / (f + 2), s = f * inverse, twice = s + s;
+  Pair square = exactProduct(s, s);
+  // What s lost in rounding, times the series' slope, 2 / (1 - s^2).
+  Reg lost = residual(f - twice, s, f) * inverse;
+  Reg slope = polynomial(square.high, {2, 2, 2});
   Reg tail =
       format.isWide
           ? polynomial(square.high, {0.1172432706088951, 0.11706126464558674, 0.13334808798812547,
@@ -47,11 +43,13 @@ Pair preciseLog(Reg x) {
                                      0.2857142857142937, 0.4})
           : polynomial(square.high, {0.1912133, 0.222047299, 0.285715321, 0.399999999});
   auto [twoThirds, rest] = format.split(2. / 3, 3.700743415417188e-17);
-  Pair factor = exactSum(format.number(twoThirds), square.high * tail);
-  factor.low = multiplyAdd(square.low, tail, factor.low + rest);
-  Pair cubic = times(times(square, s), factor);
-  Pair linear = exactSum(e * format.ln2High, s.high * 2), sum = exactSum(linear.high, cubic.high);
-  Reg low = multiplyAdd(s.low, 2, linear.low + sum.low + cubic.low);
+  Reg factor = multiplyAdd(square.high, tail, twoThirds);
+  Reg restOfFactor = multiplyAdd(square.high, tail, twoThirds - factor) + rest;
+  Pair cube = exactProduct(square.high, s), cubic = exactProduct(cube.high, factor);
+  Reg low = multiplyAdd(multiplyAdd(square.low, s, cube.low), factor,
+                        multiplyAdd(cube.high, restOfFactor, cubic.low));
+  Pair linear = exactSum(e * format.ln2High, twice), sum = exactSum(linear.high, cubic.high);
+  low = multiplyAdd(lost, slope, low) + (linear.low + sum.low);
   return exactSum(sum.high, multiplyAdd(e, format.ln2Low, low));
 }
 
@@ -82,6 +80,18 @@ Reg powThroughDoubles(Reg x, Reg y) {
   Reg isRare = (bitsOf(x) >= 0x7f800000) | ~isFinite(y);
   return orLibm(resizeFloat(power * f.powerOfTwo(bitsOf(rounded)), x.type()), isRare, "pow",
                 {x, y});
+}
+
+/// The power for any operands, from y log|x| and from its exponential if that is in range.
+Reg powAtEdges(Reg x, Reg y, Reg logarithm, Reg plain) {
+  Format f(x);
+  Reg isExtreme = ~(abs(logarithm) < (f.bias + f.fraction + 2) * ln2) | equal(x, 0) | isInfinite(x);
+  Reg limit = select(equal(abs(x) > 1, y > 0), f.number(INFINITY), 0);
+  Reg size = select(equal(abs(x), 1), 1, select(isExtreme, limit, plain));
+  Reg isWhole = equal(floor(y), y), isOdd = isWhole & ~equal(floor(y * 0.5) * 2, y);
+  Reg isUndefined = isNan(x) | isNan(y) | ((x < 0) & isFinite(x) & ~isWhole);
+  Reg result = select(isUndefined, NAN, copySign(size, select(isOdd, x, 1)));
+  return select(equal(y, 0) | equal(x, 1), 1, result);
 }
 
 /// log(1 + excess), where that is log(2x) for an x so large that `excess` may have overflowed.
@@ -129,23 +139,38 @@ Reg pow(Reg x, Reg y) {
   // The exponential magnifies errors, so y log|x| is a pair.
   Pair logarithm = preciseLog(abs(x)), power = exactProduct(y, logarithm.high);
   power.low = multiplyAdd(y, logarithm.low, power.low);
-  Reg isExtreme =
-      ~(abs(power.high) < (f.bias + f.fraction + 2) * ln2) | equal(x, 0) | isInfinite(x);
-  Reg limit = select(equal(abs(x) > 1, y > 0), f.number(INFINITY), 0);
-  Reg size = select(equal(abs(x), 1), 1, select(isExtreme, limit, preciseExp(power)));
-  size = select(equal(y, 2), x * x, size);
-
-  Reg isWhole = equal(floor(y), y), isOdd = isWhole & ~equal(floor(y * 0.5) * 2, y);
-  Reg isUndefined = isNan(x) | isNan(y) | ((x < 0) & isFinite(x) & ~isWhole);
-  Reg result = select(isUndefined, NAN, copySign(size, select(isOdd, x, 1)));
-  return select(equal(y, 0) | equal(x, 1), 1, result);
+  auto [parts, biased] = preciseExp(power);
+  Reg nearOne = parts.high + parts.low;
+  Reg isUsual = (x > 0) & (x < INFINITY) & (abs(power.high) < (f.bias - 2) * ln2);
+  Reg result = unlessRare(nearOne * f.powerOfTwo(biased - f.bias), ~isUsual, [&, biased = biased] {
+    return powAtEdges(x, y, power.high, scaleByPowerOfTwo(nearOne, biased));
+  });
+  return select(equal(y, 2), x * x, result);
 }
 
-/// One step of Newton's method from a good guess.
+/// A float's bits are nearly its logarithm, so a third of them gives y = x^(-1/3) to 4%. A
+/// polynomial mends that, and a step of Newton's method mends the root, x y^2.
 Reg cbrt(Reg x) {
-  Reg guess = exp(log(abs(x)) * (1. / 3));
-  Reg root = guess - (guess - abs(x) / (guess * guess)) * (1. / 3);
-  return copySign(select(isFinite(x) & ~equal(x, 0), root, abs(x)), x);
+  Format f(x);
+  // Towards 1, so that nothing below is subnormal or overflows.
+  Reg isSmall = abs(x) < 1;
+  int shift = f.isWide ? 40 : 21;
+  Reg size =
+      abs(x) * select(isSmall, f.number(std::ldexp(1.0, 3 * shift)), std::ldexp(1.0, -3 * shift));
+  unsigned half = f.width / 2;
+  uint64_t third = llvm::maxUIntN(half) / 3, one = uint64_t(f.bias) << f.fraction;
+  uint64_t start = one + (one >> half) * third - uint64_t(std::ldexp(0.0662, f.fraction));
+  Reg y = bitcast(start - (bitsOf(size) >> half) * third, f.type);
+  Reg h = multiplyAdd(-(size * y), y * y, 1);
+  // (1 - h)^(-1/3), for |h| <= 0.115.
+  y = y * (f.isWide ? polynomial(h, {0.11350677708306134, 0.12718602111622243, 0.1440108902267891,
+                                     0.17282384110932952, 0.22222228405314617, 0.33333335929431873,
+                                     0.9999999999720616})
+                    : polynomial(h, {0.175008483, 0.224145509, 0.333325594, 0.99999681}));
+  Reg root = size * (y * y);
+  root = multiplyAdd(residual(size, root * root, root), y * y * (1. / 3), root);
+  root = root * select(isSmall, f.number(std::ldexp(1.0, -shift)), std::ldexp(1.0, shift));
+  return select(isFinite(x) & ~equal(x, 0), copySign(root, x), x);
 }
 
 Reg asinh(Reg x) {

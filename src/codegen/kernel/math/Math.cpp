@@ -50,11 +50,19 @@ Reg extremum(Reg x, Reg y, bool isMaximum) {
   return select(equal(x, y), tie, select((isMaximum ? x > y : x < y) | isNan(x), x, y));
 }
 
+/// x - y trunc(x / y) is exact with a fused multiply-add, while the quotient is. Its rounding may
+/// only make that one too large.
+Reg remainderByQuotient(Reg x, Reg y) {
+  Reg count = floor(abs(x) / abs(y)), rest = multiplyAdd(-count, abs(y), abs(x));
+  Reg isRare = ~(count < std::ldexp(1.0, Format(x).fraction)) | isInfinite(y);
+  return orLibm(copySign(select(rest < 0, rest + abs(y), rest), x), isRare, "fmod", {x, y});
+}
+
 /// Long division of the significands, which is exact.
 Reg remainder(Reg x, Reg y) {
   Format f(x);
   if (f.facts.isCpu)
-    return x % y;
+    return f.facts.hasFma ? remainderByQuotient(x, y) : x % y;
   Code &code = f.code;
   auto [dividend, topExponent] = decompose(x);
   auto [divisor, exponent] = decompose(y);

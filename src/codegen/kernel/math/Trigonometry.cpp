@@ -7,6 +7,10 @@ namespace kina::kernel {
 namespace {
 
 struct Angle {
+  Reg finish(Reg value, StringRef name, Reg x) const {
+    return isRare ? orLibm(value, isRare, name, x) : value;
+  }
+
   /// An integer of the angle's width, of which the low two bits count.
   Reg quarters;
   /// Its second part may be null.
@@ -82,9 +86,11 @@ Angle reduceQuickly(Reg x) {
   return {quarters, second, isHuge | (abs(second.high) < abs(n) * 0x1p-60)};
 }
 
+Angle reduce(Reg x) { return x.code().arithmetic.isCpu ? reduceQuickly(x) : reduceExactly(x); }
+
 /// The sine and the cosine of an angle's rest.
 struct Circle {
-  explicit Circle(Reg x) : angle(x.code().arithmetic.isCpu ? reduceQuickly(x) : reduceExactly(x)) {
+  explicit Circle(Reg x) : angle(reduce(x)) {
     auto [r, low] = angle.rest;
     Reg square = r * r;
     if (x.width() == 32) {
@@ -105,10 +111,6 @@ struct Circle {
     cosine = head.high + multiplyAdd(square, even, low ? multiplyAdd(-r, low, head.low) : head.low);
   }
 
-  Reg finish(Reg value, StringRef name, Reg x) const {
-    return angle.isRare ? orLibm(value, angle.isRare, name, x) : value;
-  }
-
   /// The sine of the whole angle, `turn` quarter turns on.
   Reg sineAfter(int turn) const {
     Reg quarters = turn ? angle.quarters + turn : angle.quarters;
@@ -120,21 +122,83 @@ struct Circle {
   Reg sine, cosine;
 };
 
+/// tan(r) is r / (r cot r), and after an odd count of quarter turns it is minus the inverse.
+Reg wideTangent(Reg x) {
+  Format f(x);
+  Angle angle = reduce(x);
+  Pair r{angle.rest.high, angle.rest.low ? angle.rest.low : f.number(0)};
+  Reg square = r.high * r.high;
+  // (1 - r cot r) / r^2.
+  Reg tail =
+      polynomial(square, {3.2410733160141223e-10, 2.101193804094253e-09, 2.2341876325694888e-08,
+                          2.1919323404949677e-07, 2.164426224539759e-06, 2.1377794526062525e-05,
+                          0.00021164021224292595, 0.0021164021163570953, 0.022222222222223885,
+                          0.3333333333333333});
+  Pair below = exactSum(f.number(1), -square * tail);
+  below.low = multiplyAdd(r.high * r.low, -0.7, below.low);
+  Reg isEven = equal(angle.quarters & 1, 0);
+  auto pick = [&](Pair even, Pair odd) {
+    return Pair{select(isEven, even.high, odd.high), select(isEven, even.low, odd.low)};
+  };
+  Reg size = quotient(pick(r, below), pick(below, r));
+  return angle.finish(select(equal(x, 0), x, select(isEven, size, -size)), "tan", x);
+}
+
+/// asin(|x|) if |x| <= 1/2, and otherwise half of acos(|x|), which is asin(sqrt((1 - |x|) / 2)).
+/// It is the sum of the two parts, of which the second is under a twentieth.
+Pair smallArcsine(Reg x, Reg isNearOne) {
+  Reg square = select(isNearOne, multiplyAdd(abs(x), -0.5, 0.5), x * x);
+  Reg sine = select(isNearOne, sqrt(square), abs(x));
+  Reg tail =
+      x.width() == 64
+          ? polynomial(square, {0.03195470655981923, -0.016287809772001997, 0.019569892340409272,
+                                0.0065123226958113435, 0.012172940825468008, 0.013884649398906669,
+                                0.017359766080665723, 0.02237175384131201, 0.03038195931906457,
+                                0.044642856823734194, 0.07500000000342834, 0.16666666666665383})
+          : polynomial(square,
+                       {0.0422169412, 0.0241484764, 0.0454769504, 0.0749524253, 0.166667539});
+  return {sine, sine * square * tail};
+}
+
+/// quarters pi / 2 + factor angle, where both counts are small and whole.
+Reg turnedBy(Reg quarters, Reg factor, Pair angle) {
+  auto [quarter, rest] = Format(quarters).split(pi / 2, 1.2246467991473532e-16 / 2);
+  Pair head = exactSum(quarters * quarter, factor * angle.high);
+  return head.high + multiplyAdd(factor, angle.low, multiplyAdd(quarters, rest, head.low));
+}
+
+/// eighths pi / 4 + atan(t), for |t| <= 1/2.
+Reg arctangentAfter(Reg eighths, Reg t) {
+  Format f(t);
+  Reg tail =
+      f.isWide ? polynomial(t * t, {-0.00921106350457545, 0.024999689507439166,
+                                    -0.038062247949910206, 0.046278700864163934,
+                                    -0.05240064154410491, 0.05879573107799586, -0.06666435144143125,
+                                    0.07692294677482633, -0.09090908618865388, 0.11111111100881761,
+                                    -0.1428571428559874, 0.19999999999999485, -0.3333333333333333})
+               : polynomial(t * t, {0.0422474998, -0.0823497628, 0.11006777, -0.142797929,
+                                    0.19999875, -0.333333329});
+  auto [eighth, restOfEighth] = f.split(pi / 4, 1.2246467991473532e-16 / 4);
+  return multiplyAdd(eighths, eighth, multiplyAdd(t * t * t, tail, eighths * restOfEighth) + t);
+}
+
 } // namespace
 
 Reg sin(Reg x) {
   Circle circle(x);
-  return circle.finish(circle.sineAfter(0), "sin", x);
+  return circle.angle.finish(circle.sineAfter(0), "sin", x);
 }
 
 Reg cos(Reg x) {
   Circle circle(x);
-  return circle.finish(circle.sineAfter(1), "cos", x);
+  return circle.angle.finish(circle.sineAfter(1), "cos", x);
 }
 
 Reg tan(Reg x) {
+  if (x.width() == 64)
+    return wideTangent(x);
   Circle circle(x);
-  return circle.finish(circle.sineAfter(0) / circle.sineAfter(1), "tan", x);
+  return circle.angle.finish(circle.sineAfter(0) / circle.sineAfter(1), "tan", x);
 }
 
 /// The angle is a multiple of pi / 4, plus or minus atan(t) for a t of at most a half.
@@ -154,32 +218,32 @@ Reg atan2(Reg y, Reg x) {
   eighths = select(isSteep, 2 - eighths, eighths);
   eighths = select(hasMinusSign(x), 4 - eighths, eighths);
   t = select(isSteep ^ hasMinusSign(x), -t, t);
-
-  Reg tail =
-      f.isWide ? polynomial(t * t, {-0.00921106350457545, 0.024999689507439166,
-                                    -0.038062247949910206, 0.046278700864163934,
-                                    -0.05240064154410491, 0.05879573107799586, -0.06666435144143125,
-                                    0.07692294677482633, -0.09090908618865388, 0.11111111100881761,
-                                    -0.1428571428559874, 0.19999999999999485, -0.3333333333333333})
-               : polynomial(t * t, {0.0422474998, -0.0823497628, 0.11006777, -0.142797929,
-                                    0.19999875, -0.333333329});
-  auto [eighth, restOfEighth] = f.split(pi / 4, 1.2246467991473532e-16 / 4);
-  Reg angle =
-      multiplyAdd(eighths, eighth, multiplyAdd(t * t * t, tail, eighths * restOfEighth) + t);
-  return select(isNan(x) | isNan(y), NAN, copySign(angle, y));
+  return select(isNan(x) | isNan(y), NAN, copySign(arctangentAfter(eighths, t), y));
 }
 
-Reg atan(Reg x) { return atan2(x, Format(x).number(1)); }
-
-/// sqrt(1 - x^2), which near 1 must not start from the rounded square.
-static Reg cosineFor(Reg sine) {
-  if (sine.code().arithmetic.hasFma)
-    return sqrt(multiplyAdd(-sine, sine, 1));
-  Pair square = exactProduct(sine, sine);
-  return sqrt(1 - square.high - square.low);
+Reg atan(Reg x) {
+  Format f(x);
+  // Vulkan's division is undefined for the very largest divisors.
+  Reg size = atMost(abs(x), 0x1p100), isFlat = size <= 0.5, isSteep = size >= 2;
+  Reg t = select(isSteep, -1, size - 1) / select(isSteep, size, size + 1);
+  Reg eighths = select(isFlat, 0, select(isSteep, f.number(2), 1));
+  return copySign(arctangentAfter(eighths, select(isFlat, size, t)), x);
 }
 
-Reg asin(Reg x) { return atan2(x, cosineFor(x)); }
-Reg acos(Reg x) { return atan2(cosineFor(x), x); }
+Reg asin(Reg x) {
+  Format f(x);
+  Reg isNearOne = abs(x) > 0.5;
+  return copySign(turnedBy(select(isNearOne, f.number(1), 0), select(isNearOne, f.number(-2), 1),
+                           smallArcsine(x, isNearOne)),
+                  x);
+}
+
+Reg acos(Reg x) {
+  Format f(x);
+  Reg isNearOne = abs(x) > 0.5;
+  Reg quarters = select(isNearOne, select(x < 0, f.number(2), 0), 1);
+  Reg factor = select(isNearOne, f.number(2), -1);
+  return turnedBy(quarters, select(x < 0, -factor, factor), smallArcsine(x, isNearOne));
+}
 
 } // namespace kina::kernel
