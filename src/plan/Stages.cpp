@@ -104,6 +104,24 @@ static bool fillsGpuTile(const Contraction &contraction) {
          rows >= llvm::divideCeilSigned(kFewestResults, columns);
 }
 
+/// Whether the body selects each result, as argmax does, in a few rows so long that most steps will
+/// change none. It must read no tensor at a place that an accumulator gives.
+static bool isLongChoice(const Stage &stage, int64_t loop) {
+  // Many rows are faster with a lane for each, and so are several short ones.
+  constexpr int64_t kSeveralRows = 4, kManyRows = 32, kShortestRow = 64, kLongRow = 512;
+  linalg::GenericOp generic = stage.reduction;
+  int64_t rows = estimateProduct(stage.domain, /*guess=*/kSeveralRows);
+  int64_t length = estimateProduct(loopSizesOf(generic)[loop], /*guess=*/kShortestRow);
+  Block &body = *generic.getBody();
+  auto isSelected = [](Value result) { return result.getDefiningOp<arith::SelectOp>(); };
+  auto isReal = [](Type type) { return type.isIntOrIndexOrFloat(); };
+  return !stage.isOnGpu && loop == reductionLoops(generic).back() && rows < kManyRows &&
+         length >= (rows < kSeveralRows ? kShortestRow : kLongRow) &&
+         llvm::all_of(body.back().getOperands(), isSelected) &&
+         llvm::all_of(
+             body, [&](Operation &op) { return llvm::all_of(op.getOperandTypes(), isReal); });
+}
+
 void StageBuilder::chooseReductionOrder(Stage &stage) const {
   linalg::GenericOp generic = stage.reduction;
   SmallVector<int64_t> parallel = resultLoops(generic);
@@ -140,8 +158,9 @@ void StageBuilder::chooseReductionOrder(Stage &stage) const {
                                   [&](unsigned result) { return combinerOf(generic, result); });
   // A horizontal sum costs about as much as eight strided loads.
   constexpr int64_t kShortestRow = 8;
-  if (loop && !isParallel && isOrderFree &&
-      estimateProduct(loopSizesOf(generic)[*loop]) >= kShortestRow) {
+  if (loop && !isParallel &&
+      (isOrderFree ? estimateProduct(loopSizesOf(generic)[*loop]) >= kShortestRow
+                   : isLongChoice(stage, *loop))) {
     stage.kind = Stage::Kind::RowReduction;
     stage.vectorLoop = *loop;
     return;

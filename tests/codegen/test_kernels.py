@@ -218,6 +218,25 @@ def test_rows_shorter_than_a_vector(row, on):
     assert_matches_jax(fn, normal(3, 1001, row), normal(row), normal(3, 1001), **on())
 
 
+@pytest.mark.parametrize("shape", [(63,), (64,), (3, 77), (4, 511), (31, 517), (32, 512)])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.bool_])
+def test_choices_keep_the_first_of_equals(shape, dtype, on):
+    x = (normal(*shape) * 4).round().clip(0).astype(dtype)
+    lines = np.stack([x, np.sort(x), np.zeros_like(x)])
+    if dtype == np.float32:
+        lines[2, ..., [41, -1]] = np.nan
+    got = run_jax(lambda *xs: [(x.argmax(-1), x.argmin(-1)) for x in xs], *lines, **on())
+    np.testing.assert_array_equal(got, [f(x, -1) for x in lines for f in (np.argmax, np.argmin)])
+
+
+def test_a_choice_among_computed_terms(on):
+    def closest(points, to):
+        distances = jnp.exp(-points) + jnp.abs(points - to[:, None])
+        return distances.argmin(1), distances - distances[0].max()
+
+    assert_matches_jax(closest, normal(5, 2003), normal(5) + 1, **on())
+
+
 def test_long_sum_is_shared_among_threads(on):
     x = normal(3 * 7 * 10007)
     [got] = run_jax(lambda x: (x * x).sum(), x, **on())

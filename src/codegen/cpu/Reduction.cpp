@@ -1,7 +1,7 @@
 // A reduction at one point of its stage, with lanes across its results (columns) or along one of
 // its own loops (rows). At one lane, the column form is the plain loop nest that takes any body.
 
-#include "codegen/cpu/KernelScope.h"
+#include "codegen/cpu/Choice.h"
 #include "codegen/cpu/Scalar.h"
 
 namespace kina::cpu {
@@ -214,7 +214,12 @@ private:
 
 SmallVector<Reg> emitReduction(Scope &scope, const Stage &stage, ArrayRef<Indices> points,
                                int64_t width) {
-  return ReductionEmitter(scope, stage, points, width).run();
+  if (stage.kind != Stage::Kind::RowReduction || combinerOf(stage.reduction, 0))
+    return ReductionEmitter(scope, stage, points, width).run();
+  SmallVector<Reg> results;
+  for (const Indices &point : points)
+    results.append(emitChoice(scope, stage, point));
+  return results;
 }
 
 } // namespace kina::cpu
