@@ -106,14 +106,26 @@ Value guardedFloatToInteger(Builder &b, Value value, Type integer, Sign sign) {
   unsigned width = widthOf(integer);
   bool isSigned = sign == Sign::Signed;
   double limit = std::ldexp(1.0, isSigned ? width - 1 : width);
-  Value isHigh = b.make<arith::CmpFOp>(CmpFPredicate::OGE, value, b.scalar(type, limit));
   Value low = b.scalar(type, isSigned ? -limit : 0);
+  auto truncate = [&](Value inside) {
+    return isSigned ? b.make<arith::FPToSIOp>(integer, inside)
+                    : b.make<arith::FPToUIOp>(integer, inside);
+  };
+  // Where the float holds the largest integer too, a clamp takes half as many instructions.
+  if (width <= cast<FloatType>(type).getFPMantissaWidth()) {
+    auto keepIf = [&](CmpFPredicate predicate, Value other) {
+      value = b.make<arith::SelectOp>(b.make<arith::CmpFOp>(predicate, value, other), value, other);
+    };
+    keepIf(CmpFPredicate::ORD, b.scalar(type, 0));
+    keepIf(CmpFPredicate::OGT, low);
+    keepIf(CmpFPredicate::OLT, b.scalar(type, limit - 1));
+    return truncate(value);
+  }
+  Value isHigh = b.make<arith::CmpFOp>(CmpFPredicate::OGE, value, b.scalar(type, limit));
   Value isLow = b.make<arith::CmpFOp>(CmpFPredicate::OLT, value, low);
   Value isLowOrNan = b.make<arith::CmpFOp>(CmpFPredicate::ULT, value, low);
   Value isOutside = b.make<arith::OrIOp>(isHigh, isLowOrNan);
-  Value inside = b.make<arith::SelectOp>(isOutside, b.scalar(type, 0), value);
-  Value result = isSigned ? b.make<arith::FPToSIOp>(integer, inside)
-                          : b.make<arith::FPToUIOp>(integer, inside);
+  Value result = truncate(b.make<arith::SelectOp>(isOutside, b.scalar(type, 0), value));
   if (isSigned)
     result = b.make<arith::SelectOp>(isLow, constant(b, integer, APInt::getSignedMinValue(width)),
                                      result);

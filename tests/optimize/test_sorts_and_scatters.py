@@ -106,9 +106,22 @@ def test_batched_scatters(target, item, count):
     )
 
 
+# Short and long loops in order, and partial results, for which like scatters share a loop.
+@pytest.mark.parametrize("count", [31, 1024, 1025, 40_003])
+def test_chains_of_scatters(count):
+    def deposit(grid, cells, w):
+        shown = grid.at[cells].add(1 - w).at[cells + 1].add(w)
+        grid = shown.at[cells].add(-w).at[cells - 1].max(9 * w).at[cells[5:]].add(w[5:])
+        for shift in range(6):
+            grid = grid.at[cells * shift].add(w - shift)
+        return shown, grid, grid.at[cells].add(w).at[cells[::-1]].set(w[0]), 1 - w
+
+    assert_matches_jax(deposit, whole(90), RNG.integers(-3, 95, count), whole(count), rtol=0)
+
+
 def test_sums_do_not_depend_on_the_threads():
     def deposit(values, cells):
-        return jax.ops.segment_sum(values, cells, 100)
+        return jax.ops.segment_sum(values, cells, 100).at[cells + 1].add(-values)
 
     arguments = normal(200_000), RNG.integers(0, 100, 200_000)
     alone, shared = (run_jax(deposit, *arguments, flags=[f"--threads={n}"]) for n in (1, 3))

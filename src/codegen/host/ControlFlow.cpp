@@ -39,6 +39,13 @@ void HostEmitter::addSource(ArrayRef<Reg> phis, ArrayRef<Reg> carried, llvm::Bas
     cast<llvm::PHINode>(phi)->addIncoming(reg, source);
 }
 
+HostEmitter::Carried HostEmitter::beginLoop(ArrayRef<Reg> carried, llvm::BasicBlock *head) {
+  llvm::BasicBlock *before = b.GetInsertBlock();
+  b.CreateBr(head);
+  b.SetInsertPoint(head);
+  return meet(carried, before);
+}
+
 HostEmitter::Carried HostEmitter::emitLoop(ArrayRef<Reg> start,
                                            function_ref<Reg(ArrayRef<Reg>)> test,
                                            function_ref<Carried(ArrayRef<Reg>)> body) {
@@ -47,12 +54,6 @@ HostEmitter::Carried HostEmitter::emitLoop(ArrayRef<Reg> start,
   Variable pace = newPace();
   Carried first(start);
   first.push_back(b.CreateLoad(b.getInt64Ty(), pace));
-  auto beginLoop = [&](ArrayRef<Reg> carried, llvm::BasicBlock *head) {
-    llvm::BasicBlock *before = b.GetInsertBlock();
-    b.CreateBr(head);
-    b.SetInsertPoint(head);
-    return meet(carried, before);
-  };
   llvm::BasicBlock *outerHead = b.newBlock(), *innerHead = b.newBlock();
   Carried outer = beginLoop(first, outerHead), inner = beginLoop(outer, innerHead);
   Carried current(llvm::drop_end(inner));
@@ -73,6 +74,21 @@ HostEmitter::Carried HostEmitter::emitLoop(ArrayRef<Reg> start,
   return current;
 }
 
+HostEmitter::Carried HostEmitter::emitRun(ArrayRef<Reg> start, Reg limit,
+                                          function_ref<Carried(ArrayRef<Reg>)> body) {
+  constexpr int64_t kLongestRun = 1024;
+  Reg length = b.CreateBinaryIntrinsic(llvm::Intrinsic::umin, b.CreateSub(limit, start.back()),
+                                       b.size(kLongestRun));
+  Reg end = b.CreateAdd(start.back(), length);
+  llvm::BasicBlock *head = b.newBlock();
+  Carried current = beginLoop(start, head), next = body(current);
+  addSource(current, next, b.GetInsertBlock());
+  llvm::BasicBlock *after = b.newBlock();
+  b.CreateCondBr(b.CreateICmpNE(next.back(), end), head, after);
+  b.SetInsertPoint(after);
+  return next;
+}
+
 Variable HostEmitter::newPace() {
   library.flags |= KINA_LIBRARY_POLLS;
   auto *type = llvm::ArrayType::get(b.getInt64Ty(), sizeof(kina_pace) / sizeof(int64_t));
@@ -88,6 +104,22 @@ Reg HostEmitter::poll(Variable pace) {
   b.branch(b.CreateIsNull(stride),
            [&] { outer ? b.CreateRetVoid() : b.CreateRet(b.getInt32(KINA_INTERRUPTED)); });
   return stride;
+}
+
+static bool isScalarWork(const std::vector<Step> &steps) {
+  return llvm::all_of(steps, [](const Step &step) {
+    return step.op && step.transfers.empty() && !isa<LoopLikeOpInterface, CallRuntimeOp>(step.op) &&
+           llvm::all_of(step.regions, isScalarWork);
+  });
+}
+
+/// Counting towards the next poll would slow a long loop of light steps, such as a scatter's. So a
+/// run of those counts as one step.
+static bool takesRuns(scf::ForOp loop, const std::vector<Step> &steps) {
+  constexpr unsigned kFewestSteps = 32;
+  std::optional<APInt> count = loop.getStaticTripCount();
+  return loop.getStep().getType().isIndex() && isOneInteger(loop.getStep()) &&
+         (!count || count->uge(kFewestSteps)) && isScalarWork(steps);
 }
 
 void HostEmitter::emit(scf::ForOp loop, ArrayRef<std::vector<Step>> regions) {
@@ -109,7 +141,11 @@ void HostEmitter::emit(scf::ForOp loop, ArrayRef<std::vector<Step>> regions) {
                                          : b.CreateBinaryIntrinsic(saturating, index, step));
     return next;
   };
-  receive(emitLoop(start, test, body), loop.getResults());
+  auto run = [&](ArrayRef<Reg> carried) {
+    return emitRun(carried, scalar(loop.getUpperBound()), body);
+  };
+  bool isInRuns = !offload && takesRuns(loop, regions[0]);
+  receive(isInRuns ? emitLoop(start, test, run) : emitLoop(start, test, body), loop.getResults());
 }
 
 void HostEmitter::emitSharedLoop(const Step &step) {

@@ -64,9 +64,13 @@ private:
   /// of variables, but walks the rest of the function for each one.
   Carried meet(ArrayRef<Reg> carried, llvm::BasicBlock *source);
   static void addSource(ArrayRef<Reg> phis, ArrayRef<Reg> carried, llvm::BasicBlock *source);
+  /// Goes on in `head`, with phis for `carried`.
+  Carried beginLoop(ArrayRef<Reg> carried, llvm::BasicBlock *head);
   /// Gives what is carried when `test` fails. `body` gives what the next step starts from.
   Carried emitLoop(ArrayRef<Reg> start, function_ref<Reg(ArrayRef<Reg>)> test,
                    function_ref<Carried(ArrayRef<Reg>)> body);
+  /// At least one step, and at most until the counter, which is carried last, reaches `limit`.
+  Carried emitRun(ArrayRef<Reg> start, Reg limit, function_ref<Carried(ArrayRef<Reg>)> body);
   Variable newPace();
   Reg poll(Variable pace);
   /// The counter is carried last.

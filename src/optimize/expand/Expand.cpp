@@ -42,17 +42,27 @@ static FailureOr<expand::Values> buildReplacement(expand::LoopBuilder &b, Operat
       .Case([&](TriangularSolveOp solve) { return expandTriangularSolve(b, solve, cpu); });
 }
 
-LogicalResult expandStructuredOps(ModuleOp module, const Target &target) {
-  // What is asked of an op decides its form, so its dead users go first.
+static void eraseDeadOps(ModuleOp module) {
   module.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (op->getNumResults() && isOpTriviallyDead(op))
       op->erase();
   });
+}
+
+LogicalResult expandStructuredOps(ModuleOp module, const Target &target) {
+  // What is asked of an op decides its form, so its dead users go first.
+  eraseDeadOps(module);
+  bool hasJoined = false;
   WalkResult walk = module.walk([&](Operation *op) {
     if (!isa<ScatterOp, ScanOp, SortOp, SelectAndScatterOp, FftOp, CholeskyOp, TriangularSolveOp,
              LapackOp>(op))
       return WalkResult::advance();
     expand::LoopBuilder b(op);
+    if (auto scatter = dyn_cast<ScatterOp>(op);
+        scatter && !target.gpu && expand::joinsNextScatter(b, scatter)) {
+      hasJoined = true;
+      return WalkResult::advance();
+    }
     FailureOr<expand::Values> values = buildReplacement(b, op, target.gpu ? nullptr : &target.cpu);
     if (failed(values))
       return WalkResult::interrupt();
@@ -61,6 +71,8 @@ LogicalResult expandStructuredOps(ModuleOp module, const Target &target) {
     op->erase();
     return WalkResult::advance();
   });
+  if (hasJoined)
+    eraseDeadOps(module);
   return failure(walk.wasInterrupted());
 }
 

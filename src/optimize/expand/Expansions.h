@@ -16,6 +16,9 @@ Values expandCholesky(LoopBuilder &b, CholeskyOp op, const CpuTarget *cpu);
 Values expandTriangularSolve(LoopBuilder &b, TriangularSolveOp op, const CpuTarget *cpu);
 FailureOr<Values> expandLapack(LoopBuilder &b, LapackOp op);
 
+/// Whether the scatter that takes this one's result will expand both, on a CPU.
+bool joinsNextScatter(LoopBuilder &b, ScatterOp op);
+
 // Faster forms, which give nothing for an op that they do not fit.
 
 std::optional<Values> sortByKey(LoopBuilder &b, SortOp op);

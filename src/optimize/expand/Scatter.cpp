@@ -1,6 +1,10 @@
 // One step for each index, in order, which combines a whole slice if the index is in range. On a
 // CPU the steps are shared among threads where the shapes allow. How they are shared depends on the
 // shapes alone, so the result does not depend on the number of threads.
+//
+// Like scatters in a chain, as in `grid.at[i].add(1 - w).at[i + 1].add(w)`, share one loop if their
+// updates are regrouped anyway.
+#include "core/Free.h"
 #include "core/Lowered.h"
 #include "optimize/expand/Expansions.h"
 #include "optimize/expand/Matching.h"
@@ -12,6 +16,28 @@ namespace {
 /// With fewer updated elements, the threads cost more than they save.
 constexpr int64_t kSmallestSharedScatter = 1 << 15;
 constexpr int64_t kMostParts = 16;
+
+/// The scatters that were left to `op`, and then `op`.
+SmallVector<ScatterOp> chainEndingAt(ScatterOp op) {
+  SmallVector<ScatterOp> chain;
+  for (; op; op = op.getTargets()[0].getDefiningOp<ScatterOp>())
+    chain.insert(chain.begin(), op);
+  return chain;
+}
+
+/// An update such as `-f` or `1 - w`, beside `f` or `w`, costs less to repeat than to store.
+void repeatComplements(ArrayRef<ScatterOp> chain) {
+  auto updates = llvm::map_to_vector(chain, [](ScatterOp each) { return each.getUpdates()[0]; });
+  auto isAtHand = [&](Value input) {
+    return llvm::is_contained(updates, input) || input.getDefiningOp<linalg::FillOp>();
+  };
+  for (Value update : updates) {
+    auto map = update.getDefiningOp<linalg::GenericOp>();
+    if (map && !isReduction(map) && llvm::all_of(map.getInputs(), isAtHand) &&
+        llvm::all_of(*map.getBody(), llvm::IsaPred<arith::SubFOp, arith::NegFOp, linalg::YieldOp>))
+      map->setAttr(kFreeAttr, BoolAttr::get(map.getContext(), true));
+  }
+}
 
 class Scatter {
 public:
@@ -40,15 +66,25 @@ public:
       return byItems();
     if (updates < kSmallestSharedScatter)
       return inOrder();
-    // Each part needs more updates than it has elements to clear and to combine.
-    int64_t parts = std::min({updates / (2 * targets), 4 * updates / kSmallestSharedScatter,
-                              estimateProduct(indexSizes[0]), kMostParts});
-    if (TypedAttr identity = parts > 1 ? findIdentity() : nullptr)
-      return byPartialResults(llvm::bit_floor(uint64_t(parts)), identity);
+    if (int64_t parts = countPartialResults(); parts > 1)
+      return byPartialResults(parts);
     // Each part reads every index, which costs about as much as combining this many elements.
     constexpr int64_t kElementsPerIndex = 16;
-    parts = std::min(updates / count / kElementsPerIndex, kMostParts);
+    int64_t parts = std::min(updates / count / kElementsPerIndex, kMostParts);
     return parts > 1 ? byRows(llvm::bit_floor(uint64_t(parts))) : inOrder();
+  }
+
+  /// Under two if the scatter takes another form.
+  int64_t countPartialResults() {
+    int64_t targets = estimateProduct(targetSizes);
+    int64_t updates = estimateProduct(b.sizes(op.getUpdates()[0]));
+    if (indexSizes.empty() || targets == 0 || updates < kSmallestSharedScatter ||
+        (batchAxisOf(0) && !isOneInteger(indexSizes[0])) || !findIdentity())
+      return 0;
+    // Each part needs more updates than it has elements to clear and to combine.
+    return llvm::bit_floor(
+        uint64_t(std::min({updates / (2 * targets), 4 * updates / kSmallestSharedScatter,
+                           estimateProduct(indexSizes[0]), kMostParts})));
   }
 
 private:
@@ -155,7 +191,10 @@ private:
   }
 
   /// Each part scatters a run of the updates into a tensor of its own. Those are then combined.
-  Values byPartialResults(int64_t parts, TypedAttr identity) {
+  Values byPartialResults(int64_t parts) {
+    TypedAttr identity = findIdentity();
+    SmallVector<ScatterOp> chain = chainEndingAt(op);
+    repeatComplements(chain);
     Sizes stacked = targetSizes;
     stacked.insert(stacked.begin(), b.getIndexAttr(parts));
     Value length = b.make<arith::CeilDivUIOp>(b.index(indexSizes[0]), b.index(parts));
@@ -164,13 +203,16 @@ private:
           Value begin = b.times(part[0], length);
           Value end = b.smaller(b.plus(begin, length), b.index(indexSizes[0]));
           Value start = b.fill(targetSizes, arith::ConstantOp::create(b, identity));
-          Values own = b.loop(begin, end, start,
-                              [&](Value first, ValueRange sofar) { return stepsAt(first, sofar); });
+          Values own = b.loop(begin, end, start, [&](Value first, Values sofar) {
+            for (ScatterOp each : chain)
+              sofar = Scatter(b, each).stepsAt(first, sofar);
+            return sofar;
+          });
           part.resize(stacked.size());
           return b.write(own, all, part);
         })[0];
     AffineMap all = b.getMultiDimIdentityMap(stacked.size());
-    return b.accumulate(partials, op.getTargets(), {all, all.dropResult(0)},
+    return b.accumulate(partials, chain.front().getTargets(), {all, all.dropResult(0)},
                         [&](ValueRange x) { return combine({x[1], x[0]}); });
   }
 
@@ -181,6 +223,21 @@ private:
 };
 
 } // namespace
+
+bool joinsNextScatter(LoopBuilder &b, ScatterOp op) {
+  // Each adds two streams to the loop, and keeps its operands alive until then.
+  constexpr size_t kLongestChain = 4;
+  auto next = op->hasOneUse() ? dyn_cast<ScatterOp>(*op->user_begin()) : nullptr;
+  auto isStatic = [](Value tensor) { return tensorTypeOf(tensor).hasStaticShape(); };
+  auto combinerName = [](ScatterOp each) {
+    return each.getBody().front().back().getOperand(0).getDefiningOp()->getName();
+  };
+  return next && next->getBlock() == op->getBlock() && next.getTargets()[0] == op.getResult(0) &&
+         llvm::equal(next->getOperandTypes(), op->getOperandTypes()) &&
+         llvm::all_of(op->getOperands(), isStatic) && isMemoryEffectFree(op) &&
+         chainEndingAt(op).size() < kLongestChain && Scatter(b, op).countPartialResults() > 1 &&
+         Scatter(b, next).countPartialResults() > 1 && combinerName(next) == combinerName(op);
+}
 
 Values expandScatter(LoopBuilder &b, ScatterOp op, const CpuTarget *cpu) {
   if (llvm::is_contained(tensorTypeOf(op.getUpdates()[0]).getShape(), 0))
