@@ -43,7 +43,7 @@ def test_stencils(target, stencil, shape, dtype):
     assert_matches_jax(leapfrog(stencil), whole(*shape, dtype=dtype), rtol=0, target=target)
 
 
-@pytest.mark.parametrize("shape", [(63, 64), (300, 15), (300, 16)])
+@pytest.mark.parametrize("shape", [(63, 64), (300, 15), (300, 16), (17, 255), (9, 513)])
 def test_sizes_around_the_limits(shape):
     assert_matches_jax(lambda u: [each(u) for each in STENCILS], whole(*shape), rtol=0)
 

@@ -10,6 +10,7 @@
 
 #include "codegen/cpu/JammedRows.h"
 #include "codegen/cpu/Streaming.h"
+#include "core/Free.h"
 #include "plan/Jam.h"
 
 #include <numeric>
@@ -28,6 +29,24 @@ bool isContraction(const Stage &stage) { return stage.kind == Stage::Kind::Contr
 bool takesBlocksOfRows(const Kernel &kernel, const Stage &stage) {
   return isContraction(stage) ||
          (kernel.stages.size() > 1 && jammedDimOf(stage) == kernel.sharedRank - 1);
+}
+
+/// Whether a stage computes a view that clamps its indices, as a roll or a padding does.
+bool readsPieces(const Plan &plan, const Stage &stage) {
+  llvm::SetVector<Value> found;
+  for (const Member &member : stage.members)
+    found.insert(member.value);
+  for (size_t next = 0; next < found.size(); ++next) {
+    Operation *op = found[next].getDefiningOp();
+    if (auto map = dyn_cast<linalg::GenericOp>(op);
+        map && map->hasAttr(kFreeAttr) && map.hasIndexSemantics() &&
+        llvm::any_of(*map.getBody(), llvm::IsaPred<arith::MinSIOp, arith::MaxSIOp>))
+      return true;
+    for (Value input : op->getOperands())
+      if (isTensor(input) && input.getDefiningOp() && !plan.placeOf(input))
+        found.insert(input);
+  }
+  return false;
 }
 
 class LoopKernelEmitter {
@@ -258,14 +277,29 @@ private:
     forEachPoint(b, dims, sizes, point, [&] {
       if (stage.vectorDim < 0)
         return emitPoint(stage, point, 1);
-      forEachVector(b, sizes[stage.vectorDim], widthOf(stage), chunk,
-                    [&](const Index &first, int64_t width) {
-                      point[stage.vectorDim] = first.consecutive(width);
-                      if (&stage == busiest)
-                        prefetchNextRow(stage, point, width);
-                      emitPoint(stage, point, width);
-                    });
+      auto step = [&](const Index &first, int64_t width) {
+        point[stage.vectorDim] = first.consecutive(width);
+        if (&stage == busiest)
+          prefetchNextRow(stage, point, width);
+        emitPoint(stage, point, width);
+      };
+      int64_t width = widthOf(stage);
+      if (chunk.index || !writesRowsOut(stage))
+        return forEachVector(b, sizes[stage.vectorDim], width, chunk, step);
+      int64_t length = estimateProduct(stage.domain[stage.vectorDim]);
+      for (int64_t first = 0; first < length; first += width)
+        step(first, std::min(width, length - first));
     });
+  }
+
+  /// Most of a stencil's instructions find the lanes that lie beyond an edge. Where each step of a
+  /// row has its own code, those are constants.
+  bool writesRowsOut(const Stage &stage) const {
+    constexpr int64_t kMostOps = 2048, kMostSteps = 16;
+    std::optional<int64_t> length = getConstantIntValue(stage.domain[stage.vectorDim]);
+    int64_t steps = llvm::divideCeilSigned(length.value_or(0), widthOf(stage));
+    return length && stage.kind == Stage::Kind::Map && steps <= kMostSteps &&
+           steps * stage.pointCost <= kMostOps && readsPieces(scope.plan, stage);
   }
 
   /// A row's first stage would wait for memory and its last for ownership of what it writes, with
