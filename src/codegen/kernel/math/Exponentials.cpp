@@ -60,6 +60,22 @@ Reg scaledExpm1(Reg x, int shift) {
          head.high;
 }
 
+/// With 2|x| = r + n ln 2 and e = r coth(r / 2), exp(r) is (e + r) / (e - r). So tanh|x| is
+/// (less e + more r) / (more e + less r), where `less` and `more` are 2^n - 1 and 2^n + 1.
+Reg wideTanh(Reg x) {
+  Format f(x);
+  Reduced parts = reduce(atMost(abs(x), 20) * 2, f.bias);
+  Reg r = parts.r, scale = f.powerOfTwo(parts.biased), less = scale - 1, more = scale + 1;
+  // e - 2.
+  Reg bend = r * r * polynomial(r * r, {4.1437708003784215e-08, -1.6534060128868013e-06, 6.613756471683993e-05, -0.0027777777777564525, 0.1666666666666666});
+  Reg e = bend + 2, inverse = 1 / multiplyAdd(more, e, less * r);
+  Reg rough = multiplyAdd(less, e, more * r) * inverse;
+  // What that leaves of the dividend is ofE e + ofR r.
+  Reg ofE = residual(less, rough, more), ofR = residual(more, rough, less);
+  Reg left = multiplyAdd(ofE, bend, multiplyAdd(ofR, r, ofE + ofE));
+  return copySign(multiplyAdd(left, inverse, rough), x);
+}
+
 Reg quickExp2(Reg x, bool mayFlush) { return x.code().make(Opcode::Exp2, x.type(), x, mayFlush); }
 
 } // namespace
@@ -135,28 +151,20 @@ Reg cosh(Reg x) {
 
 Reg tanh(Reg x) {
   Format f(x);
-  if (!f.isWide && !f.facts.hasQuickFunctions) {
+  if (f.isWide)
+    return wideTanh(x);
+  if (!f.facts.hasQuickFunctions) {
     // e / (e + 2) with e = expm1(2|x|), which loses nothing near zero.
     Reg size = atMost(abs(x), 10), e = scaledExpm1(size + size, 0);
     return copySign(e / (e + 2), x);
   }
   // (tanh(x) / x - 1) / x^2 in x^2, up to `kNear`; then 1 - 2 / (exp(2|x|) + 1).
   constexpr double kNear = 0.625;
-  Reg square = x * x, tail, gap;
-  if (f.isWide) {
-    tail =
-        polynomial(square, {6.485163482777922e-06, -3.120110142576322e-05, 9.257116129553425e-05,
-                            -0.00023759064960553755, 0.0005896606577756978, -0.001455775412047804,
-                            0.0035921217511549622, -0.008863235103240878, 0.021869488519008305,
-                            -0.05396825396789699, 0.13333333333333042, -0.3333333333333333});
-    Reduced parts = reduce(atMost(abs(x), 20) * 2, f.bias);
-    gap = 2 / multiplyAdd(smallExp(parts.r), f.powerOfTwo(parts.biased), 1);
-  } else {
-    tail = polynomial(square,
-                      {-0.00592367304, 0.0208467133, -0.0538075976, 0.133323148, -0.333333164});
-    Reg power = quickExp2(abs(x) * (2 * log2e), /*mayFlush=*/true);
-    gap = f.code.make(Opcode::Divide, f.type, {f.number(2), power + 1}, /*number=*/1);
-  }
+  Reg square = x * x;
+  Reg tail =
+      polynomial(square, {-0.00592367304, 0.0208467133, -0.0538075976, 0.133323148, -0.333333164});
+  Reg power = quickExp2(abs(x) * (2 * log2e), /*mayFlush=*/true);
+  Reg gap = f.code.make(Opcode::Divide, f.type, {f.number(2), power + 1}, /*number=*/1);
   return copySign(select(abs(x) < kNear, multiplyAdd(square * tail, x, x), 1 - gap), x);
 }
 
