@@ -84,35 +84,56 @@ Value TiledFft::powers(int64_t rows, int64_t columns, int64_t order, int64_t row
 /// transform of every `partCount`-th sample from q, so with w the root of the new length:
 ///
 ///   new[q][r][k] = sum over t of w^(t * r * partLength) * (w^(t * k) * old[t][q][k])
+///
+/// Between stages, a full tile has a vector of real parts and then one of imaginary parts, which
+/// saves each stage its shuffles.
 Value TiledFft::stage(Value tile, int64_t radix, int64_t partLength) {
   ArrayRef<int64_t> shape = tensorTypeOf(tile).getShape();
-  int64_t partCount = shape[1] / radix / partLength, width = shape[2];
-  AffineMap point = b.getMultiDimIdentityMap(3);
-  Values inputs(radix, b.reshape(tile, b.sizes({radix, partCount, partLength, width})));
+  int64_t length = shape[1], partCount = length / radix / partLength, width = shape.back();
+  bool isSplit = shape.size() == 4, splits = width == lanes && partCount > 1;
+  // Sizes that end in the lanes, with or without the two parts before those.
+  auto withLanes = [&](SmallVector<int64_t> sizes, bool hasParts) {
+    sizes.append(hasParts, 2);
+    sizes.push_back(width);
+    return b.sizes(sizes);
+  };
   SmallVector<AffineMap> maps;
-  for (int64_t t = 0; t < radix; ++t)
-    maps.push_back(point.insertResult(b.getAffineConstantExpr(t), 0));
+  for (int64_t t = 0; t < radix; ++t) {
+    AffineMap map = b.getMultiDimIdentityMap(3).insertResult(b.getAffineConstantExpr(t), 0);
+    for (int64_t part = 0; part <= isSplit; ++part)
+      maps.push_back(isSplit ? map.insertResult(b.getAffineConstantExpr(part), 3) : map);
+  }
+  Values inputs(maps.size(), b.reshape(tile, withLanes({radix, partCount, partLength}, isSplit)));
   Value roots = partLength > 1 ? powers(partLength, radix, radix * partLength, 1) : Value();
 
   Values parts = b.map(b.sizes({partCount, partLength, width}), inputs, maps, [&](ValueRange x) {
     Points points;
-    for (auto [t, element] : llvm::enumerate(x)) {
-      points.push_back(Complex::of(b, element));
+    for (int64_t t = 0; t < radix; ++t) {
+      points.push_back(isSplit ? Complex{{b, x[2 * t]}, {b, x[2 * t + 1]}} : Complex::of(b, x[t]));
       if (roots && t > 0)
         points.back() = points.back() * at(roots, {linalg::IndexOp::create(b, 1), b.index(t)});
     }
-    return llvm::map_to_vector<6>(butterfly(points, sign), std::mem_fn(&Complex::value));
+    Values results;
+    for (const Complex &z : butterfly(points, sign))
+      results.append(splits ? Values{z.re, z.im} : Values{z.value()});
+    return results;
   });
-  Value joined = b.empty(b.sizes({partCount, radix, partLength, width}), type);
-  for (auto [r, part] : llvm::enumerate(parts))
-    joined = b.write(part, joined, {nullptr, b.index(r), nullptr, nullptr})[0];
-  return b.reshape(joined, b.sizes(shape));
+  Value joined =
+      b.empty(withLanes({partCount, radix, partLength}, splits), getElementTypeOrSelf(parts[0]));
+  for (auto [r, part] : llvm::enumerate(parts)) {
+    Place place = splits ? Place{nullptr, b.index(r / 2), nullptr, b.index(r % 2), nullptr}
+                         : Place{nullptr, b.index(r), nullptr, nullptr};
+    joined = b.write(part, joined, place)[0];
+  }
+  return b.reshape(joined, withLanes({shape[0], length}, splits));
 }
 
 Value TiledFft::transformTile(Value tile) {
   int64_t partLength = 1;
-  // A butterfly keeps two vectors for each point.
-  for (int64_t radix : chooseRadices(tensorTypeOf(tile).getDimSize(1), cpu.vectorRegisters / 2)) {
+  // A butterfly keeps two vectors for each point. With 16 registers, one of 8 points spills so much
+  // that more stages are faster.
+  int64_t largest = cpu.vectorRegisters > 16 ? cpu.vectorRegisters / 2 : 4;
+  for (int64_t radix : chooseRadices(tensorTypeOf(tile).getDimSize(1), largest)) {
     tile = stage(tile, radix, partLength);
     partLength *= radix;
   }

@@ -67,7 +67,9 @@ Reg wideTanh(Reg x) {
   Reduced parts = reduce(atMost(abs(x), 20) * 2, f.bias);
   Reg r = parts.r, scale = f.powerOfTwo(parts.biased), less = scale - 1, more = scale + 1;
   // e - 2.
-  Reg bend = r * r * polynomial(r * r, {4.1437708003784215e-08, -1.6534060128868013e-06, 6.613756471683993e-05, -0.0027777777777564525, 0.1666666666666666});
+  Reg bend = r * r *
+             polynomial(r * r, {4.1437708003784215e-08, -1.6534060128868013e-06,
+                                6.613756471683993e-05, -0.0027777777777564525, 0.1666666666666666});
   Reg e = bend + 2, inverse = 1 / multiplyAdd(more, e, less * r);
   Reg rough = multiplyAdd(less, e, more * r) * inverse;
   // What that leaves of the dividend is ofE e + ofR r.
