@@ -218,9 +218,9 @@ llvm::Error timeAndReport(const Flags &flags, Program &program, std::vector<Tens
   if (isTraced)
     if (llvm::Error error = writeTrace(flags, program, *prepared, timeline))
       return error;
-  if (llvm::Error error =
-          prepared ? prepared->firstResults().moveInto(results) : llvm::Error::success())
-    return error;
+  if (SilencedOutput silence; prepared)
+    if (llvm::Error error = prepared->firstResults().moveInto(results))
+      return error;
   return handler.handle(results);
 }
 

@@ -95,3 +95,9 @@ def test_refusals(tmp_path, flags, status, message):
     text = "fn(x: tensor<F32, [64]>) { x * x }"
     assert message in kina("bench", "-", *flags, input=text, cwd=tmp_path, status=status).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_no_call_prints_and_the_results_are_those_of_a_first_call(tmp_path):
+    text = 'fn(state calls: I32) { let _ = print("hello") in (calls, calls + 1) }'
+    _, done = trace_of(tmp_path, text, "--expected_output=i32=0", "--expected_output=i32=1")
+    assert "hello" not in done.stdout
