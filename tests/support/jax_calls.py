@@ -34,6 +34,10 @@ NOT_COMPUTATIONS = "|".join(
     ]
 )
 
+# A whole number puts their tangent on a pole, where even the sign depends on whether a product is
+# rounded before it is added.
+AT_POLES = {"scipy.stats.cauchy.isf: integer", "scipy.stats.cauchy.ppf: integer"}
+
 _WINDOWS = "image, image1[:, :, :3, :3], (2, 1)"
 _PLACES = "real, integer[:3, None] + 2"
 _TAKEN = "lax.GatherDimensionNumbers((1,), (0,), (0,))"
@@ -164,6 +168,7 @@ SPELLED = [
     ("scipy.linalg.lu_solve", "f(jax.scipy.linalg.lu_factor(real), unit, trans=1)"),
     ("scipy.ndimage.map_coordinates", "f(real, [unit * 5, unit1 * 3], 1, mode='mirror')"),
     ("scipy.optimize.minimize", "f(lambda x: ((x - unit) ** 2).sum(), unit1, method='BFGS').x"),
+    ("scipy.special.bessel_jn", "f(unit + 2, v=3, n_iter=15)"),
     ("scipy.special.iv", "f(1, unit)"),
     ("scipy.special.multigammaln", "f(unit + 2, 3)"),
     ("scipy.special.sph_harm_y", "f(integer, integer // 2, unit, unit1, n_max=3)"),

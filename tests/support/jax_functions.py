@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax_calls import NOT_COMPUTATIONS, SETTINGS, SPELLED
+from jax_calls import AT_POLES, NOT_COMPUTATIONS, SETTINGS, SPELLED
 
 MODULES = [
     *["numpy", "numpy.fft", "numpy.linalg", "lax", "lax.linalg", "nn", "nn.initializers"],
@@ -106,7 +106,7 @@ def calls_of(name: str, function: Callable) -> list[Call]:
         *(Call(f"{name}: {text}", functools.partial(_spell, function, text)) for text in texts),
         *(Call(f"{name}: {k}", functools.partial(_guess, name, function, k)) for k in KINDS),
     ]
-    return [call for call in candidates if _is_accepted(call)]
+    return [call for call in candidates if call.name not in AT_POLES and _is_accepted(call)]
 
 
 def _is_accepted(call: Call) -> bool:
