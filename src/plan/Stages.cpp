@@ -1,3 +1,13 @@
+// A stage's kind and the direction of its vectors follow from how its operands lie in memory: a
+// vector should be one load, and not a gather.
+//
+//   y[i, j] = f(x[i, j])     Map, along j
+//   y[i, j] = f(x[j, i])     BlockedMap, since loads and stores run in different directions
+//   y[i] += x[i, k]          RowReduction, along k, if that is long and its steps may be regrouped
+//   y[j] += x[k, j]          ColumnReduction, along j
+//
+// Fused values are looked through, so the operand that counts is the one that is really loaded.
+
 #include "plan/Stages.h"
 
 #include "core/Attention.h"

@@ -155,3 +155,14 @@ def test_special_functions(name):
     size = np.where(reflects, np.maximum(abs(exact), 4), abs(exact))
     errors = abs(got[edges.size :] - exact) / np.spacing(size.astype(np.float64))
     np.testing.assert_array_less(errors, np.where(reflects, 3, 2))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_exponential_beside_one_gives_the_same_sum(dtype):
+    (x,) = operands_for("exp", dtype, 2000)
+    edge = np.log(np.finfo(dtype).max) + np.linspace(-1, 1, 999)
+    x = np.concatenate([x, edge.astype(dtype)])
+    body = """%one = arith.constant 1.0 : !y0
+              %power = math.exp %x0 : !y0
+              %y0 = arith.addf %one, %power : !y0"""
+    np.testing.assert_array_equal(run_core(body, [x], [x])[0], 1 + compute("exp", [x]))

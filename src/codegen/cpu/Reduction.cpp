@@ -1,5 +1,11 @@
 // A reduction at one point of its stage, with lanes across its results (columns) or along one of
-// its own loops (rows). At one lane, the column form is the plain loop nest that takes any body.
+// its own loops (rows), whichever its loads run along.
+//
+//   columns:  y[j] += x[k, j]     a = y[j:j+w];  for k { a += x[k, j:j+w] }
+//   rows:     y[i] += x[i, k]     a = 0;  for k by w { a += x[i, k:k+w] };  y[i] + the lanes of a
+//
+// The row form regroups the steps, and the column form keeps their order. At one lane, that is the
+// plain loop nest that takes any body.
 
 #include "codegen/cpu/Choice.h"
 #include "codegen/cpu/Scalar.h"

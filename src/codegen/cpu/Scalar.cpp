@@ -5,23 +5,24 @@
 
 #include "codegen/cpu/Vectorize.h"
 #include "codegen/kernel/Scalar.h"
+#include "codegen/kernel/math/Math.h"
 
 namespace kina::cpu {
 
-/// Whether exactly one scalar op uses `value`, however many fused tensors it passes through. If two
-/// did, fusing it into one would show them different numbers: x - max(x) could exceed zero.
-static bool hasOneScalarUser(Value value) {
+/// The scalar op that uses `value`, however many maps it passes through; null if there are more.
+static Operation *onlyScalarUser(Value value) {
   while (value.hasOneUse()) {
     OpOperand &use = *value.use_begin();
     Operation *user = use.getOwner();
-    if (isa<linalg::YieldOp>(user))
-      value = user->getParentOp()->getResult(use.getOperandNumber());
-    else if (auto generic = dyn_cast<linalg::GenericOp>(user))
+    auto around = dyn_cast<linalg::GenericOp>(user->getParentOp());
+    if (isa<linalg::YieldOp>(user) && around && around.isAllParallelLoops())
+      value = around.getResult(use.getOperandNumber());
+    else if (auto generic = dyn_cast<linalg::GenericOp>(user); generic && generic.isDpsInput(&use))
       value = generic.getMatchingBlockArgument(&use);
     else
-      return !isa<ShapedType>(value.getType());
+      return isa<ShapedType>(value.getType()) || isa<linalg::YieldOp>(user) ? nullptr : user;
   }
-  return false;
+  return nullptr;
 }
 
 /// The ops that only move bits.
@@ -92,8 +93,25 @@ static Reg emitPlainRemainder(CodeBuilder &b, Operation *op, ArrayRef<Reg> x) {
   return b.CreateFRem(x[0], b.splat(divisor, widthOf(x[0])));
 }
 
+/// The `exp` of a sigmoid.
+static Reg emitExpBesideOne(CodeBuilder &b, Operation *op, ArrayRef<Reg> x) {
+  if (!isa<math::ExpOp>(op) || !isa<Float32Type, Float64Type>(op->getResult(0).getType()))
+    return nullptr;
+  auto sum = dyn_cast_or_null<arith::AddFOp>(onlyScalarUser(op->getResult(0)));
+  auto isOne = [](Value term) { return matchPattern(term, m_OneFloat()); };
+  if (!sum || llvm::none_of(sum->getOperands(), isOne))
+    return nullptr;
+  Reg power = vectorize(b, op->getContext(), x, [](kernel::Code &, auto operands) {
+    return kernel::Regs{kernel::expBesideOne(operands[0])};
+  })[0];
+  // Its last step doubles, which is exact.
+  b.fusibleProducts.insert(power);
+  return power;
+}
+
 SmallVector<Reg, 2> emitScalarOp(CodeBuilder &b, Operation *op, ArrayRef<Reg> operands) {
-  for (auto emit : {emitMove, emitMultiplyAdd, emitLibmCall, emitQuickRounding, emitPlainRemainder})
+  for (auto emit : {emitMove, emitMultiplyAdd, emitLibmCall, emitQuickRounding, emitPlainRemainder,
+                    emitExpBesideOne})
     if (Reg result = emit(b, op, operands))
       return {result};
   SmallVector<Reg, 2> results;
@@ -109,7 +127,8 @@ SmallVector<Reg, 2> emitScalarOp(CodeBuilder &b, Operation *op, ArrayRef<Reg> op
     for (Type type : op->getResultTypes())
       results.push_back(llvm::PoisonValue::get(b.registerType(type)));
   } else if (isa<arith::MulFOp>(op) && results[0]->getType()->isFPOrFPVectorTy() &&
-             hasOneScalarUser(op->getResult(0))) {
+             onlyScalarUser(op->getResult(0))) {
+    // Fused into one of two users, it would show them different numbers: x - max(x) could exceed 0.
     b.fusibleProducts.insert(results[0]);
   }
   return results;

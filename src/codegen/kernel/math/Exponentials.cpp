@@ -40,9 +40,10 @@ Reg smallExp(Reg r) {
 /// exp(x) * 2^shift.
 Reg scaledExp(Reg x, int shift) {
   Format f(x);
-  Reduced parts = reduce(atMost(x, (f.bias + 2 - shift) * ln2), 2 * f.bias + shift);
-  return select(x < -(f.bias + f.fraction + 1) * ln2, 0,
-                scaleByPowerOfTwo(smallExp(parts.r), parts.biased));
+  // At the lower limit both powers of two are zero, so a masked score costs no slow underflow.
+  x = atLeast(atMost(x, (f.bias + 2 - shift) * ln2), -(2 * f.bias + shift) * ln2);
+  Reduced parts = reduce(x, 2 * f.bias + shift);
+  return scaleByPowerOfTwo(smallExp(parts.r), parts.biased);
 }
 
 /// (exp(x) - 1) * 2^shift, where that power of two is in range.
@@ -106,6 +107,14 @@ std::pair<Pair, Reg> preciseExp(Pair x) {
   Pair head = exactSum(f.number(1), r.high);
   Reg rest = multiplyAdd(r.high * r.high, tailOfExp(r.high), r.low * head.high) + head.low;
   return {{head.high, rest}, parts.biased};
+}
+
+Reg expBesideOne(Reg x) {
+  Format f(x);
+  // Halved, so that the power of two does not overflow before the result does.
+  x = atLeast(atMost(x, (f.bias + 2) * ln2), -(f.fraction + 6) * ln2);
+  Reduced parts = reduce(x, f.bias - 1);
+  return smallExp(parts.r) * f.powerOfTwo(parts.biased) * 2;
 }
 
 Reg exp2(Reg x) {

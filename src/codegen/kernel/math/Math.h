@@ -10,6 +10,10 @@ namespace kina::kernel {
 /// The arith or math op of that name, without its dialect; null if there is none.
 Reg emitFloatFunction(StringRef name, ArrayRef<Reg> operands);
 
+/// exp(x), for adding to 1. It stops falling once that sum no longer shows it, which saves a third
+/// of the work, and every subnormal.
+Reg expBesideOne(Reg x);
+
 Reg isNan(Reg real);
 Reg copySign(Reg size, Reg sign);
 /// The upper half of an unsigned product.
