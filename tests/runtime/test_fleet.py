@@ -36,14 +36,14 @@ int main(void) {
 @pytest.mark.parametrize("kind", ["so", "a"])
 def test_each_machine_gets_the_best_code_that_it_can_run(tmp_path, kind):
     compile_library(tmp_path / f"one.{kind}", DOUBLE, "--cpu=x86-64-v3,znver4,x86-64-v2")
-    compile_library(tmp_path / f"other.{kind}", DOUBLE, "--cpu=x86-64,x86-64-v3")
+    compile_library(tmp_path / f"other.{kind}", DOUBLE, "--cpu=x86-64,haswell,x86-64-v3")
     (tmp_path / "main.c").write_text(PROGRAM)
     build(tmp_path, "main.c", f"one.{kind}", f"other.{kind}")
 
     def on(processor):
         return execute(tmp_path, "qemu-x86_64", "-cpu", processor, "./program").stdout.strip()
 
-    assert on("Haswell") == "x86-64-v3 x86-64-v3 42"
+    assert on("Haswell") == "x86-64-v3 haswell 42"
     assert on("Nehalem") == "x86-64-v2 x86-64 42"
     assert on("core2duo") == "code for x86-64-v2 cannot run on this machine, which lacks sse4.1"
 

@@ -17,12 +17,32 @@ public:
         vectors(nest.blocking.tile.columns / lanes) {}
 
   void run() {
+    std::optional<int64_t> depth = knownValue(nest.sizes[reduction[0]]);
+    if (reduction.size() > 1 || !depth || !isOnlyTile(nest, tile) ||
+        !comesFromMemory(nest, nest.packedOperand()))
+      return emitPass();
+    // Passes would cut a lone tile's panel into pieces too short for memory, so the first takes
+    // them all, unless that is too long for an accurate f32 sum.
+    constexpr int64_t kLongestSum = 8192;
+    if (*depth <= kLongestSum)
+      return b.branch(b.CreateIsNull(tile.pass), [&] { emitStreams(0, b.size(*depth)); });
+    auto [first, length] = nest.stepsOf(tile.pass);
+    emitStreams(first, length);
+  }
+
+private:
+  int64_t sumCount() const { return std::ssize(tile.rows) * vectors; }
+
+  void startSums(int64_t count) {
     Reg zero = llvm::Constant::getNullValue(b.registerType(nest.element, lanes));
-    for (size_t i = 0; i < tile.rows.size() * vectors; ++i)
+    for (int64_t i = 0; i < count; ++i)
       accumulators.push_back(b.variableHolding(zero));
     if (nest.rowLoops.size() > 1)
       tileDepth = b.currentDepth();
+  }
 
+  void emitPass() {
+    startSums(sumCount());
     Value packed = nest.packedOperand();
     Lookahead lookahead(nest, tile, packed,
                         kUnroll * vectors * lanes * elementBytes(getElementTypeOrSelf(packed)));
@@ -31,19 +51,15 @@ public:
       loops[nest.columnLoop] = firstColumn;
       if (step++ % kUnroll == 0)
         lookahead.fetch();
-      emitStep();
+      emitStep(accumulators.begin());
     });
     storeSums();
   }
 
-private:
   void forEachStep(ArrayRef<int64_t> rest, function_ref<void()> body) {
     if (rest.empty())
       return body();
     int64_t loop = rest.front(), copies = rest.size() == 1 ? kUnroll : 1;
-    if (reduction.size() == 1 && knownValue(nest.sizes[loop]) && isOnlyTile(nest, tile) &&
-        comesFromMemory(nest, nest.packedOperand()))
-      return forEachStepInParts(loop, body);
     Chunk chunk;
     if (nest.blocking.depthPerPass && loop == reduction.front())
       chunk = {tile.pass, nest.blocking.depthPerPass / copies};
@@ -53,29 +69,38 @@ private:
     });
   }
 
-  /// Runs a pass over the only reduction loop as several distant parts, side by side.
-  void forEachStepInParts(int64_t loop, function_ref<void()> body) {
-    auto [first, length] = nest.stepsOf(tile.pass);
+  /// Runs steps of the only reduction loop as several distant parts, side by side. If the sums are
+  /// too few to hide a multiply-add's latency, the parts have sums of their own.
+  void emitStreams(const Index &first, Reg length) {
+    constexpr int64_t kSumsToHideLatency = 8;
+    int64_t count = sumCount();
+    int64_t sets = std::clamp<int64_t>(kSumsToHideLatency / count, 1, kMemoryStreams);
+    startSums(sets * count);
+    auto emitAt = [&](const Index &step, int64_t set) {
+      loops[reduction[0]] = first.plus(b, step);
+      loops[nest.columnLoop] = firstColumn;
+      emitStep(accumulators.begin() + set * count);
+    };
     Index part = Index::of(b.divide(length, kMemoryStreams));
     b.repeat(part.value(b, 1), [&](Reg step) {
-      for (int64_t i = 0; i < kMemoryStreams; ++i) {
-        loops[loop] = first.plus(b, part * i).plus(b, Index::of(step));
-        body();
-      }
+      for (int64_t i = 0; i < kMemoryStreams; ++i)
+        emitAt((part * i).plus(b, Index::of(step)), i % sets);
     });
-    b.repeat(b.CreateURem(length, b.size(kMemoryStreams)), [&](Reg step) {
-      loops[loop] = first.plus(b, part * kMemoryStreams).plus(b, Index::of(step));
-      body();
-    });
+    b.repeat(b.CreateURem(length, b.size(kMemoryStreams)),
+             [&](Reg step) { emitAt((part * kMemoryStreams).plus(b, Index::of(step)), 0); });
+    for (int64_t i = count; i < sets * count; ++i)
+      b.set(accumulators[i % count],
+            nest.add(b.get(accumulators[i % count]), b.get(accumulators[i])));
+    accumulators.resize(count);
+    storeSums();
   }
 
-  void emitStep() {
+  void emitStep(Variable *accumulator) {
     SmallVector<Reg> packed(vectors);
     auto load = [&](int64_t i) { return packed[i] = packed[i] ? packed[i] : packedVector(i); };
     // A single row has no registers to spare, so it loads each vector at its use.
     for (int64_t i = 0; i < vectors && tile.rows.size() > 1; ++i)
       load(i);
-    Variable *accumulator = accumulators.begin();
     for (const Indices &row : tile.rows) {
       nest.setRow(row);
       b.sharesOffsetsBelow = tileDepth;

@@ -99,6 +99,7 @@ private:
 
   /// PyTorch's ONNX exporter zeroes the weights that are NaN, which in a softmax are whole rows.
   /// Such a row's result is `sum(0 * values)`. So is any other NaN, which comes from the values.
+  /// Values so large that their sum may have overflowed give NaN here, and not a silent zero.
   Operand weighByZero() {
     Builder &b = nest.b;
     Type type = matrix->sumType();
@@ -106,7 +107,8 @@ private:
     llvm::erase(kept, key);
     AffineMap maps[] = {nest.mapOf(values.loops, values.loops), nest.mapOf(values.loops, kept)};
     auto step = [&](ValueRange x) {
-      Value term = b.multiply(castFloat(b, x[0], type), b.scalar(type, 0));
+      Value largestSum = b.multiply(castFloat(b, x[0], type), b.scalar(type, 0x1p40));
+      Value term = b.multiply(largestSum, b.scalar(type, 0));
       return SmallVector<Value>{b.add(x[1], term)};
     };
     return {b.accumulate(values.tensor, nest.createFill(kept, type, 0), maps, step)[0], kept};
