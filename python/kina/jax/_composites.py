@@ -11,7 +11,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import mlir
 
-from kina.jax._pullback import is_inexact, trace_pullback, trace_results
+from kina.jax._pullback import find_foreign_call, is_inexact, trace_pullback, trace_results
 
 
 def _outline(
@@ -98,7 +98,13 @@ def _lower_custom_gradient(
     rule = _outline(context, f"{name}_gradient", pull_back, types, like)
 
     def under_derivative(*inputs: Any) -> Any:
-        return core.jaxpr_as_fun(trace_results(call, inputs, reasons))(*inputs)
+        traced = trace_results(call, inputs, reasons)
+        # Code that only training needs must not stop inference.
+        if foreign := find_foreign_call(traced.jaxpr):
+            varied = [i for i, type in enumerate(context.avals_in) if is_inexact(type)]
+            reasons.update(dict.fromkeys(varied, f"an export cannot run its rule's `{foreign}`"))
+            traced = call
+        return core.jaxpr_as_fun(traced)(*inputs)
 
     symbols = {"rule": ir.FlatSymbolRefAttr.get(rule.name.value)}
     value = _outline(context, f"{name}_value", under_derivative, context.avals_in, operands)

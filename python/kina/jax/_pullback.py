@@ -54,6 +54,20 @@ def trace_results(call: Any, inputs: Sequence[Any], refused: Container[int]) -> 
     return _to_jaxpr(forward, call, inputs)
 
 
+def find_foreign_call(jaxpr: Any) -> str | None:
+    """The name of a primitive in it that an export could not run."""
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        sizes = [size for x in equation.invars for size in getattr(x.aval, "shape", ())]
+        is_dynamic = any(map(jax.export.is_symbolic_dim, sizes))
+        if name == "ffi_call" or (name.endswith("_callback") and is_dynamic):
+            return str(name)
+        for inner in core.jaxprs_in_params(equation.params):
+            if found := find_foreign_call(inner):
+                return found
+    return None
+
+
 def _try_to_trace(
     call: Any, values: Sequence[Any], seeded: Sequence[bool], positions: list[int]
 ) -> Any:

@@ -158,6 +158,18 @@ def test_only_a_derivative_takes_the_values_of_rules():
             assert_close(got, want)
 
 
+def test_inference_does_without_the_foreign_code_of_a_rule():
+    def in_training(x):
+        return jax.ffi.ffi_call("a_training_kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
+
+    layer = jax.custom_vjp(lambda x: x * 1.5)
+    layer.defvjp(lambda x: (in_training(x), None), lambda _, g: (3 * g,))
+    text = export(lambda x: layer(x).sum(), X).text
+    assert_close(kina.compile(text)(X), X.sum() * 1.5)
+    with pytest.raises(kina.CompileError, match="cannot run its rule's `ffi_call`"):
+        kina.compile(text, grad=[0])
+
+
 def test_a_mapped_import_takes_the_values_of_rules(tmp_path):
     def function(x):
         return doubled_in_training(x)[0] ** 2
