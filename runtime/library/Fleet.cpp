@@ -13,7 +13,8 @@ static const char *featuresOf(const kina_library *library) {
   return reinterpret_cast<const kina_program *>(library)->features;
 }
 
-/// The more demanding, or the first of equals, if it can run. If neither can, the error should name the less demanding.
+/// The more demanding, or the first of equals, if it can run. If neither can, the error should name
+/// the less demanding.
 static const kina_library *choose(const kina_library *one, const kina_library *other) {
   bool isOneMore = countFeatures(featuresOf(one)) >= countFeatures(featuresOf(other));
   const kina_library *more = isOneMore ? one : other, *less = isOneMore ? other : one;

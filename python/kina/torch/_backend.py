@@ -1,6 +1,5 @@
 """The back end of `torch.compile`."""
 
-import contextlib
 import ctypes
 import functools
 import operator
@@ -16,7 +15,6 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils._pytree import tree_leaves
 
 import kina
-from kina import _cache
 from kina._device import with_cuda_defaults
 from kina.torch._decompose import for_autograd
 from kina.torch._layout import inverse
@@ -27,8 +25,6 @@ from kina.torch._stages import Stages
 from kina.torch._tracing import add_missing_examples, true_result_types
 
 _OPTIONS = ("freeze", "target", "gpu", "precision", "quantize", "device", "cpu", "threads", "flags")
-# A smaller graph is traced in less time than PyTorch's cache takes to make its first key.
-FEWEST_KEPT_NODES = 300
 
 
 def backend(
@@ -52,30 +48,15 @@ def backend(
         raise ValueError("the option 'quantize' needs 'freeze', which makes the weights constants")
     settle_traced_factors(module)
     compile_graph = functools.partial(_compile_graph, options=options)
-    forward: Any = compile_graph
-    inference: Any = functools.partial(compile_graph, freezes=freezes)
-    with contextlib.ExitStack() as stack, true_result_types():
-        if _is_worth_keeping(module, examples):
-            from kina.torch._graph_cache import keeping
-
-            forward = inference = stack.enter_context(keeping(inference, (options, freezes)))
-        return aot_autograd(
-            fw_compiler=forward,
-            bw_compiler=compile_graph,
-            inference_compiler=inference,
-            decompositions=for_autograd(),
-            partition_fn=min_cut_rematerialization_partition,
-        )(module, examples)
-
-
-def _is_worth_keeping(module: GraphModule, examples: list[Any]) -> bool:
-    """A graph that may need a gradient is not, since its backward one is compiled only later."""
-    tensors = tree_leaves([examples, *module.parameters(), *module.buffers()])
-    may_differentiate = torch.is_grad_enabled() or module.graph.find_nodes(
-        op="call_function", target=torch._C._set_grad_enabled
+    compile_module = aot_autograd(
+        fw_compiler=compile_graph,
+        bw_compiler=compile_graph,
+        inference_compiler=functools.partial(compile_graph, freezes=freezes),
+        decompositions=for_autograd(),
+        partition_fn=min_cut_rematerialization_partition,
     )
-    trains = may_differentiate and any(getattr(x, "requires_grad", False) for x in tensors)
-    return _cache.is_on() and len(module.graph.nodes) >= FEWEST_KEPT_NODES and not trains
+    with true_result_types():
+        return compile_module(module, examples)
 
 
 def _compile_graph(
@@ -99,34 +80,25 @@ def _compile_graph(
             if refused.issuperset(found):
                 raise stage.args[1] from None
             refused.update(found)
-    return _CompiledGraph(forward, module.forward, sorted(stages.lacking), device)
+    if stages.lacking:
+        _warn_of(", ".join(sorted(stages.lacking)))
 
-
-class _CompiledGraph:
-    """`plain` is the same graph for PyTorch alone."""
-
-    def __init__(self, forward: Any, plain: Any, lacking: list[str], device: torch.device) -> None:
-        self.forward, self.plain, self.lacking, self.device = forward, plain, lacking, device
-        # On the instance, because PyTorch's wrappers copy only that one's attributes.
-        self._boxed_call = True
-        if lacking:
-            _warn_of(", ".join(lacking))
-
-    def __reduce__(self) -> Any:
-        return _CompiledGraph, (self.forward, self.plain, self.lacking, self.device)
-
-    def __call__(self, arguments: list[Any]) -> Any:
+    def run(arguments: list[Any]) -> Any:
+        nonlocal forward
         try:
-            return self.forward(*arguments)
+            return forward(*arguments)
         except _FailedCall as call:
             failure = call.args[0]
         # On a GPU, a bad index would end PyTorch's use of the device.
-        if self.device.type == "cuda":
+        if device.type == "cuda":
             raise failure
-        results = _run_instead(self.plain, arguments, failure)
+        results = _run_instead(module, arguments, failure)
         _warn_of(f"a graph that failed in Kina ({failure})")
-        self.forward = self.plain
+        forward = module.forward
         return results
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
 
 
 class _RefusedStage(Exception):
@@ -142,10 +114,10 @@ def _warn_of(lacking: str) -> None:
     warnings.warn(message, kina.CompileWarning, stacklevel=2)
 
 
-def _run_instead(plain: Any, arguments: list[Any], failure: Exception) -> Any:
+def _run_instead(module: GraphModule, arguments: list[Any], failure: Exception) -> Any:
     """PyTorch has the last word on a call that failed. Its exception is of Kina's class too."""
     try:
-        return plain(*arguments)
+        return module.forward(*arguments)
     except (RuntimeError, LookupError, ValueError) as error:
         if isinstance(error, kina.Error):
             raise
@@ -178,7 +150,7 @@ def _link_stages(
             continue
         try:
             segment = Segment(stages, members, needed, frozen)
-            compiled = _CompiledStage(segment.text, options, on_device)
+            compiled = _compile_segment(segment, options, on_device)
         except kina.CompileError as error:
             raise _RefusedStage(members, error) from None
         arguments = [permuted(copy_of(node), order) for node, order in segment.arguments]
@@ -220,26 +192,23 @@ def _values_that_cross(stages: Stages) -> set[Node]:
     return {node for node, found in readers.items() if found - {stages.of[node]}}
 
 
-class _CompiledStage:
-    __name__ = "call_kina"  # For the source of the graph that calls it.
+def _compile_segment(
+    segment: Segment, options: dict[str, Any], on_device: bool
+) -> Callable[..., list[Any]]:
+    shares_threads = options.get("threads") is None
+    threads: dict[str, Any] = {"threads": _most_threads()} if shares_threads else {}
+    function = kina.compile(segment.text, **options | threads)
+    # PyTorch's threads spin for milliseconds after each op, and would take Kina's cores.
+    if shares_threads and (parallel := _openmp()):
+        function._use_openmp(parallel)
 
-    def __init__(self, text: str, options: dict[str, Any], on_device: bool) -> None:
-        self.text, self.options, self.on_device = text, options, on_device
-        shares_threads = options.get("threads") is None
-        threads: dict[str, Any] = {"threads": _most_threads()} if shares_threads else {}
-        self.function = kina.compile(text, **options | threads)
-        # PyTorch's threads spin for milliseconds after each op, and would take Kina's cores.
-        if shares_threads and (parallel := _openmp()):
-            self.function._use_openmp(parallel)
-
-    def __reduce__(self) -> Any:
-        return _CompiledStage, (self.text, self.options, self.on_device)
-
-    def __call__(self, *arguments: Any) -> list[Any]:
+    def call_kina(*arguments: Any) -> list[Any]:
         try:
-            return self.function._call_flat(list(arguments), None, torch.Tensor, self.on_device)
+            return function._call_flat(list(arguments), None, torch.Tensor, on_device)
         except (kina.RunError, TypeError, ValueError) as error:
             raise _FailedCall(error) from None
+
+    return call_kina
 
 
 def _most_threads() -> int:

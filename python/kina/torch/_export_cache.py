@@ -5,6 +5,9 @@ comes from running it once, which is far faster than tracing it. It has each op 
 and the source files of the functions that called the op. A weight counts by its name:
 
     aten.mm.default (12, 'model.lm_head.weight')      12 is the result of an earlier op
+
+Two tokens do not show what a user's own code would do with more, so only a model whose ops all come
+from PyTorch and `transformers` is kept.
 """
 
 import hashlib
@@ -22,7 +25,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from kina import _cache
 from kina.torch._export import Exported, identity
+from kina.torch._quantized import nibble_layout
 from kina.torch._support import importer_version, is_random
+
+_STOCK_PACKAGES = {"torch", "transformers", "kina", *sys.stdlib_module_names}
 
 
 def cached_export(
@@ -50,9 +56,10 @@ def _key_of(
 ) -> str | None:
     """None if the run shows something that a key cannot stand for."""
     record = _Record(sys._getframe())
-    record.add(torch.__version__, importer_version(), settings)
+    record.add(torch.__version__, importer_version(), nibble_layout(), settings)
+    record.add(torch.get_default_dtype(), torch.is_autocast_enabled("cpu"))
     for name, part in module.named_modules():
-        record.add(name, [x for x in vars(part).items() if isinstance(x[1], int | float | str)])
+        record.add(name, [x for x in vars(part).items() if _is_setting(x[1])])
     first_names: dict[Any, str] = {}
     for name, weight in weights.items():
         record.names[weight] = first_names.setdefault(identity(weight), name)
@@ -65,6 +72,10 @@ def _key_of(
         with open(path, "rb") as file:
             record.digest.update(file.read())
     return record.digest.hexdigest()
+
+
+def _is_setting(value: Any) -> bool:
+    return all(isinstance(x, int | float | str | None) for x in tree_leaves(value))
 
 
 class _Record(TorchDispatchMode):
@@ -87,11 +98,13 @@ class _Record(TorchDispatchMode):
         frame = sys._getframe().f_back
         while frame and frame is not self._caller:
             self.files.add(frame.f_code.co_filename)
+            self.is_complete &= frame.f_globals.get("__name__", "").split(".")[0] in _STOCK_PACKAGES
             frame = frame.f_back
         results = op(*args, **kwargs or {})
         for result in tree_leaves(results):
             if isinstance(result, torch.Tensor):
                 self.names[result] = self._count = self._count + 1
+                self.add(result.dtype)
         return results
 
 

@@ -1,5 +1,8 @@
 """Hugging Face decoders with a cache, against the same models reading a whole text at once."""
 
+import os
+import subprocess
+import sys
 from unittest import mock
 
 import kina
@@ -7,6 +10,7 @@ import kina.torch
 import numpy as np
 import pytest
 import torch
+from kina.torch._support import importer_version
 
 transformers = pytest.importorskip("transformers")
 
@@ -120,11 +124,9 @@ def test_an_export_is_kept_until_the_model_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("KINA_CACHE", str(tmp_path))
     trace = mock.Mock(wraps=torch.export.export)
     monkeypatch.setattr(torch.export, "export", trace)
-    gains = torch.ones(64)
 
     def traces(change):
         model = make("Llama")
-        model.model.norm.register_forward_hook(lambda _, __, y: y * gains)
         with torch.no_grad():
             change(model)
         trace.reset_mock()
@@ -135,7 +137,16 @@ def test_an_export_is_kept_until_the_model_changes(tmp_path, monkeypatch):
 
     assert traces(lambda model: None)
     assert not traces(lambda model: model.lm_head.weight.normal_())
-    assert traces(lambda model: gains.normal_())
+    assert traces(lambda model: setattr(model.model.norm, "variance_epsilon", 0.5))
+    for _ in range(2):
+        assert traces(lambda model: model.lm_head.register_forward_hook(lambda _, __, y: y * 2))
     for entry in tmp_path.glob("llvmcache-*"):
         entry.write_bytes(entry.read_bytes().replace(b"aten.silu", b"aten.tanh"))
     assert traces(lambda model: None)
+
+
+def test_processes_agree_on_the_key():
+    script = "from kina.torch._support import *; print(importer_version())"
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "1"}
+    theirs = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
+    assert theirs.strip() == importer_version()
