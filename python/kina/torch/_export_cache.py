@@ -28,7 +28,7 @@ from kina.torch._export import Exported, identity
 from kina.torch._quantized import nibble_layout
 from kina.torch._support import importer_version, is_random
 
-_STOCK_PACKAGES = {"torch", "transformers", "kina", *sys.stdlib_module_names}
+_STOCK_PACKAGES = {"torch", "transformers", "kernels", "kina", *sys.stdlib_module_names}
 
 
 def cached_export(
