@@ -85,10 +85,19 @@ def _lower_custom_gradient(
         reason = f"the export has no rule of this order for `{name}`; export with a higher `order`"
         return _refuse(context, body, operands, reason)
     reasons = {}
+    varied = [i for i, type in enumerate(context.avals_in) if is_inexact(type)]
+
+    def refuses(traced: Any) -> bool:
+        """Code that only training needs must not stop inference."""
+        if foreign := find_foreign_call(traced.jaxpr):
+            reasons.update(dict.fromkeys(varied, f"an export cannot run its rule's `{foreign}`"))
+        return bool(foreign)
 
     def pull_back(*values: Any) -> Any:
         pullback, found = trace_pullback(call, values, seeded)
         reasons.update(found)
+        if refuses(pullback):
+            return [values[i] for i in varied]  # Any gradients will do, since none is used.
         return core.jaxpr_as_fun(rewrite(pullback, order - 1))(*values)
 
     outputs = [i for i, type in enumerate(call.out_avals) if is_inexact(type)]
@@ -99,12 +108,7 @@ def _lower_custom_gradient(
 
     def under_derivative(*inputs: Any) -> Any:
         traced = trace_results(call, inputs, reasons)
-        # Code that only training needs must not stop inference.
-        if foreign := find_foreign_call(traced.jaxpr):
-            varied = [i for i, type in enumerate(context.avals_in) if is_inexact(type)]
-            reasons.update(dict.fromkeys(varied, f"an export cannot run its rule's `{foreign}`"))
-            traced = call
-        return core.jaxpr_as_fun(traced)(*inputs)
+        return core.jaxpr_as_fun(call if refuses(traced) else traced)(*inputs)
 
     symbols = {"rule": ir.FlatSymbolRefAttr.get(rule.name.value)}
     value = _outline(context, f"{name}_value", under_derivative, context.avals_in, operands)

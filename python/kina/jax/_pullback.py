@@ -60,7 +60,7 @@ def find_foreign_call(jaxpr: Any) -> str | None:
         name = equation.primitive.name
         sizes = [size for x in equation.invars for size in getattr(x.aval, "shape", ())]
         is_dynamic = any(map(jax.export.is_symbolic_dim, sizes))
-        if name == "ffi_call" or (name.endswith("_callback") and is_dynamic):
+        if name == "ffi_call" or (name.endswith(("_callback", "debug_print")) and is_dynamic):
             return str(name)
         for inner in core.jaxprs_in_params(equation.params):
             if found := find_foreign_call(inner):

@@ -158,15 +158,26 @@ def test_only_a_derivative_takes_the_values_of_rules():
             assert_close(got, want)
 
 
-def test_inference_does_without_the_foreign_code_of_a_rule():
-    def in_training(x):
-        return jax.ffi.ffi_call("a_training_kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
+def by_a_kernel(x):
+    return jax.ffi.ffi_call("a_training_kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
 
+
+def printed(x):
+    jax.debug.print("{}", x)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "size"),
+    [(by_a_kernel, abs, "4"), (abs, by_a_kernel, "n"), (printed, abs, "n")],
+)
+def test_inference_does_without_the_foreign_code_of_a_rule(forward, backward, size):
     layer = jax.custom_vjp(lambda x: x * 1.5)
-    layer.defvjp(lambda x: (in_training(x), None), lambda _, g: (3 * g,))
-    text = export(lambda x: layer(x).sum(), X).text
+    layer.defvjp(lambda x: (forward(x), None), lambda _, g: (backward(g),))
+    argument = jax.ShapeDtypeStruct(jax.export.symbolic_shape(size), np.float32)
+    text = export(lambda x: layer(x).sum(), argument).text
     assert_close(kina.compile(text)(X), X.sum() * 1.5)
-    with pytest.raises(kina.CompileError, match="cannot run its rule's `ffi_call`"):
+    with pytest.raises(kina.CompileError, match="an export cannot run its rule's"):
         kina.compile(text, grad=[0])
 
 
