@@ -23,8 +23,8 @@ public:
       return emitPass();
     // Passes would cut a lone tile's panel into pieces too short for memory, so the first takes
     // them all, unless that is too long for an accurate f32 sum.
-    constexpr int64_t kLongestSum = 8192;
-    if (*depth <= kLongestSum)
+    constexpr int64_t kLongestSum = 2048;
+    if (*depth <= kLongestSum * setCount())
       return b.branch(b.CreateIsNull(tile.pass), [&] { emitStreams(0, b.size(*depth)); });
     auto [first, length] = nest.stepsOf(tile.pass);
     emitStreams(first, length);
@@ -69,12 +69,15 @@ private:
     });
   }
 
-  /// Runs steps of the only reduction loop as several distant parts, side by side. If the sums are
-  /// too few to hide a multiply-add's latency, the parts have sums of their own.
-  void emitStreams(const Index &first, Reg length) {
+  /// Sums that are too few to hide a multiply-add's latency have a set for each of several streams.
+  int64_t setCount() const {
     constexpr int64_t kSumsToHideLatency = 8;
-    int64_t count = sumCount();
-    int64_t sets = std::clamp<int64_t>(kSumsToHideLatency / count, 1, kMemoryStreams);
+    return std::clamp<int64_t>(kSumsToHideLatency / sumCount(), 1, kMemoryStreams);
+  }
+
+  /// Runs steps of the only reduction loop as several distant parts, side by side.
+  void emitStreams(const Index &first, Reg length) {
+    int64_t count = sumCount(), sets = setCount();
     startSums(sets * count);
     auto emitAt = [&](const Index &step, int64_t set) {
       loops[reduction[0]] = first.plus(b, step);

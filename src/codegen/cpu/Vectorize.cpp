@@ -1,11 +1,11 @@
 // Runs a formula of `codegen/kernel`, which is written for one element, on every lane of a vector.
-// Such a formula selects and never branches, so each instruction becomes the same one on vectors.
-// That is how a CPU shares its maths functions with the GPUs.
+// Such a formula selects where it would branch, so each instruction becomes the same one on
+// vectors. That is how a CPU shares its maths functions with the GPUs.
 //
 //   before:  y = x < 0 ? -x : x, on f32
 //   after:   y = select(fcmp(x, 0), fneg(x), x), on <8 x float>
 //
-// The one branch is for `OrLibm`, and is taken only if some lane has a rare argument.
+// `OrLibm` and `When` do branch, to code that runs only if some lane needs it.
 
 #include "codegen/cpu/Vectorize.h"
 
