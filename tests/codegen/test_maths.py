@@ -158,11 +158,12 @@ def test_special_functions(name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@np.errstate(all="ignore")
 def test_an_exponential_beside_one_gives_the_same_sum(dtype):
     (x,) = operands_for("exp", dtype, 2000)
     edge = np.log(np.finfo(dtype).max) + np.linspace(-1, 1, 999)
     x = np.concatenate([x, edge.astype(dtype)])
-    body = """%one = arith.constant 1.0 : !y0
+    body = """%one = arith.constant dense<1.0> : !y0
               %power = math.exp %x0 : !y0
               %y0 = arith.addf %one, %power : !y0"""
     np.testing.assert_array_equal(run_core(body, [x], [x])[0], 1 + compute("exp", [x]))
