@@ -186,3 +186,14 @@ func.func @main(%x: tensor<f32>) {
   }) : (tensor<f32>) -> tensor<f32>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<f32>) {
+  // expected-error@+1 {{declares its argument as 'memref<f32>', but it is 'tensor<f32>'}}
+  %0 = "stablehlo.map"(%x) ({
+  ^bb0(%a: memref<f32>):
+    stablehlo.return %x : tensor<f32>
+  }) : (tensor<f32>) -> tensor<f32>
+  return
+}

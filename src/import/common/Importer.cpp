@@ -76,7 +76,7 @@ LogicalResult Importer::checkTypes(TypeRange types, MutableArrayRef<Value> value
     Type type = signless(declared);
     if (value.getType() == type)
       continue;
-    if (getElementTypeOrSelf(value) != getElementTypeOrSelf(type) ||
+    if (!isa<RankedTensorType>(type) || getElementTypeOrSelf(value) != getElementTypeOrSelf(type) ||
         failed(verifyCompatibleShape(value.getType(), type)))
       return sizes.subject->emitOpError()
              << "declares its " << role << " as " << declared << ", but it is " << value.getType();
