@@ -161,6 +161,7 @@ def test_eight_callers_are_clean_under_thread_sanitizer(layer):
     parts = [
         path for part in ("base", "formats", "library") for path in (runtime / part).glob("*.cpp")
     ]
+    parts.remove(runtime / "library/Fleet.cpp")  # Only a library for several processors has it.
     flags = ["-fsanitize=thread", "-O1", "-g", "-w", "-c"]
     execute(layer, "clang-22", *flags, "model.ll")
     flags += ["-std=c++20", "-fno-exceptions", "-fno-rtti", f"-I{runtime}", f"-I{runtime}/include"]
