@@ -24,10 +24,14 @@ public:
     // Passes would cut a lone tile's panel into pieces too short for memory, so the first takes
     // them all, unless that is too long for an accurate f32 sum.
     constexpr int64_t kLongestSum = 2048;
-    if (*depth <= kLongestSum * setCount())
-      return b.branch(b.CreateIsNull(tile.pass), [&] { emitStreams(0, b.size(*depth)); });
     auto [first, length] = nest.stepsOf(tile.pass);
-    emitStreams(first, length);
+    if (!nest.blocking.depthPerPass || *depth > kLongestSum * setCount())
+      return emitStreams(first, length);
+    // After other tiles, it finds each pass in the cache.
+    Reg isAlone = b.CreateICmpSLE(nest.rowCount, b.size(std::ssize(tile.rows)));
+    Reg steps = b.CreateSelect(isAlone, b.size(*depth), length);
+    b.branch(b.CreateOr(b.CreateNot(isAlone), b.CreateIsNull(tile.pass)),
+             [&] { emitStreams(first, steps); });
   }
 
 private:
