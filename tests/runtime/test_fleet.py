@@ -1,20 +1,14 @@
 """One library for several processors, on emulated ones of each age."""
 
-import platform
-
 import kina as package
 import numpy as np
 import pytest
 from c_programs import build, compile_library, execute
 from harness import kina
+from test_c_library import LAYER, on_x86
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86-64's processors")
+pytestmark = on_x86
 
-LAYER = """
-func.func @main(%w: tensor<96x96xf32> {kina.constant}, %x: tensor<96x96xf32>) -> tensor<96x96xf32> {
-  %y = stablehlo.dot %x, %w : (tensor<96x96xf32>, tensor<96x96xf32>) -> tensor<96x96xf32>
-  return %y : tensor<96x96xf32>
-}"""
 DOUBLE = """
 func.func @main(%x: tensor<99xf32>) -> tensor<99xf32> {
   %y = stablehlo.add %x, %x : tensor<99xf32>
