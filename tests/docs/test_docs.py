@@ -58,7 +58,14 @@ def test_the_readmes_commands_print_what_is_shown():
 
 @pytest.mark.parametrize(
     ("page", "language"),
-    [("tutorial", "kina"), ("language", "kina"), ("distributed", "kina"), ("linalg", "mlir")],
+    [
+        ("tutorial", "kina"),
+        ("language", "kina"),
+        ("numerics", "kina"),
+        ("derivatives", "kina"),
+        ("distributed", "kina"),
+        ("linalg", "mlir"),
+    ],
 )
 def test_programs_print_what_is_shown(tmp_path, page, language):
     _, *parts = (ROOT / f"docs/{page}.md").read_text().split(f"```{language}\n")
