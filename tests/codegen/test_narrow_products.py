@@ -16,7 +16,7 @@ from targets import on_every_target, on_processors
 RANDOM = np.random.default_rng(0)
 BF16, F32 = ml_dtypes.bfloat16, np.float32
 # On both sides of each tile's height, and of a task's.
-ROWS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 128, 131]
+ROWS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 23, 24, 47, 48, 128, 131, 263]
 
 
 def integers(low, high, *shape, dtype=np.int8):
@@ -165,6 +165,17 @@ def test_quantised_products_of_other_shapes(precision):
     results = run_jax(products, *arguments, flags=["--constant=0,1", f"--precision={precision}"])
     for got, want in zip(results, products(*arguments), strict=True):
         assert relative_error(got, want) < (1e-6 if precision == "exact" else 1e-2)
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(23, 41), (24, 41), (50, 20), (50, 21), (271, 41)])
+def test_many_rows_of_a_deep_quantised_product(rows, groups):
+    def product(q, s, x):
+        return jax.nn.relu(x @ flat(q.astype(F32) * s).T)
+
+    q, s = integers(-128, 127, 75, groups, 32), scales(75, groups, 1)
+    arguments = q, s, normal(rows, 32 * groups)
+    [got] = run_jax(product, *arguments, flags=["--constant=0,1"])
+    assert relative_error(got, product(*arguments)) < 1e-6
 
 
 def test_rows_that_are_not_finite_or_are_tiny():

@@ -119,15 +119,35 @@ Blocking chooseBlocking(const CpuTarget &target, const ProductShape &product) {
   return result;
 }
 
+static int64_t quantizedTileRows(const CpuTarget &target) { return target.vectorRegisters / 4; }
+
 /// The weights are so small that a panel of any depth stays in the cache.
 Blocking chooseQuantizedBlocking(const CpuTarget &target, const ProductShape &product) {
   constexpr int64_t kMostRows = 128;
-  int64_t height = std::min(product.rows, target.vectorRegisters / 4);
+  int64_t height = std::min(product.rows, quantizedTileRows(target));
   int64_t panels = llvm::divideCeil(product.columns, product.panelWidth);
+  // A narrow matrix needs narrow blocks, or one thread would be left with the last of a few tasks.
+  bool isNarrow = product.batch * product.columns < 2 * kFewTasks * kFewestColumns;
+  int64_t columns = isNarrow ? kFewestColumns / 2 : kFewestColumns;
   return {.tile = {height, product.panelWidth},
-          .panelsPerTask = evenPart(panels, kFewestColumns / product.panelWidth),
+          .panelsPerTask = evenPart(panels, columns / product.panelWidth),
           .tilesPerTask = evenPart(llvm::divideCeil(product.rows, height), kMostRows / height),
           .depthPerPass = 0};
+}
+
+int64_t fewestRowsToUnpack(const CpuTarget &target) {
+  constexpr int64_t kFewestTiles = 6;
+  return kFewestTiles * quantizedTileRows(target);
+}
+
+Blocking chooseUnpackingBlocking(const CpuTarget &target, const ProductShape &product,
+                                 int64_t span) {
+  constexpr int64_t kMostTiles = 44, kDeepestPass = 640;
+  Blocking result = chooseQuantizedBlocking(target, product);
+  result.tile.rows = target.mostTileRows(product.panelWidth, product.elementBytes);
+  result.tilesPerTask = evenPart(llvm::divideCeil(product.rows, result.tile.rows), kMostTiles);
+  result.depthPerPass = llvm::alignTo(evenPart(product.outerDepth, kDeepestPass), span);
+  return result;
 }
 
 Blocking blockingOfRows(RegisterTile tile, int64_t rows, int64_t columns) {

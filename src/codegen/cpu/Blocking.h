@@ -37,6 +37,12 @@ Blocking chooseBlocking(const CpuTarget &target, const ProductShape &product);
 
 Blocking chooseQuantizedBlocking(const CpuTarget &target, const ProductShape &product);
 
+/// With this many f32 rows, a task dequantises its block of weights once, for the plain tile.
+int64_t fewestRowsToUnpack(const CpuTarget &target);
+/// Has the columns of `chooseQuantizedBlocking`, and passes that are multiples of `span`.
+Blocking chooseUnpackingBlocking(const CpuTarget &target, const ProductShape &product,
+                                 int64_t span);
+
 /// For a stage of a row program, which takes `rows` at a time.
 Blocking blockingOfRows(RegisterTile tile, int64_t rows, int64_t columns);
 

@@ -3,7 +3,7 @@
 // windows of a convolution, need no copy. Sums go to scratch memory, from where a plain vector loop
 // applies the epilogue: the tile stays small whatever is fused, and edges need no special case.
 
-#include "codegen/cpu/ContractionNest.h"
+#include "codegen/cpu/QuantizedWeights.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -32,9 +32,15 @@ public:
   }
 
   void run() {
-    blocking = (quantizedOperand(1) ? chooseQuantizedBlocking : chooseBlocking)(b.target,
-                                                                                describeProduct());
     rowCount = b.product(sizesOf(rowLoops));
+    ProductShape product = describeProduct();
+    DequantizeOp weights = quantizedOperand(1);
+    bool unpacks = weights && !quantizedOperand(0) &&
+                   knownValue(rowCount).value_or(INT64_MAX) >= fewestRowsToUnpack(b.target);
+    blocking = unpacks   ? chooseUnpackingBlocking(b.target, product, floatSpanOf(weights))
+               : weights ? chooseQuantizedBlocking(b.target, product)
+                         : chooseBlocking(b.target, product);
+    bool ownsPanels = unpacks || packsInTask();
     Scope &host = scope.host;
     auto [rows, columns] = blocking.tile;
     SmallVector<Reg> extents = host.sizes(loopSizesOf(batchLoops));
@@ -45,15 +51,26 @@ public:
     int64_t sumBytes = keptTiles * rows * blockColumns() * elementBytes(element);
     int64_t depth =
         blocking.depthPerPass ? blocking.depthPerPass : estimate(contraction.reductionLoops);
-    sums = scope.scratch(sumBytes +
-                         (packsInTask() ? blockColumns() * depth * elementBytes(element) : 0));
-    if (packsInTask())
+    sums =
+        scope.scratch(sumBytes + (ownsPanels ? blockColumns() * depth * elementBytes(element) : 0));
+    if (ownsPanels)
       ownPanels = {b.advance(sums, b.size(sumBytes)), contraction.factors[1].getType(), columns,
                    depth};
     scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
       for (auto [loop, index] : llvm::zip(batchLoops, task))
         loops[loop] = Index::of(index);
-      emitTask(task[batchLoops.size()], task.back());
+      Reg columnBlock = task[batchLoops.size()];
+      if (!unpacks || knownValue(rowCount))
+        return emitTask(columnBlock, task.back());
+      // So few rows are one block, with either blocking.
+      b.branch(
+          b.CreateICmpSLT(rowCount, b.size(fewestRowsToUnpack(b.target))),
+          [&] {
+            llvm::SaveAndRestore narrow(blocking, chooseQuantizedBlocking(b.target, product));
+            llvm::SaveAndRestore inPlace(ownPanels, PanelBlock());
+            emitTask(columnBlock, b.size(0));
+          },
+          [&] { emitTask(columnBlock, task.back()); });
     });
   }
 
@@ -116,6 +133,7 @@ private:
     Reg panelCount =
         countInPart(b.divideUp(sizes[columnLoop], columns), columnBlock, blocking.panelsPerTask);
     Reg tileCount = countInPart(b.divideUp(rowCount, rows), rowBlock, blocking.tilesPerTask);
+    bool readsWords = quantizedOperand(1) && !ownPanels.memory;
     Reg passCount = b.size(1);
     if (blocking.depthPerPass) {
       // An empty reduction still takes a pass, for its epilogue.
@@ -124,8 +142,10 @@ private:
     }
     b.repeat(passCount, [&](Reg pass) {
       Reg isLastPass = b.CreateICmpEQ(b.add(pass, b.size(1)), passCount);
-      if (ownPanels.memory)
+      if (packsInTask())
         packOwnPanels(columnBlock, pass);
+      else if (ownPanels.memory)
+        unpackPanels(*this, columnBlock, panelCount, pass);
       b.repeat(tileCount, [&](Reg tile) {
         Index firstRow =
             (Index::of(rowBlock) * blocking.tilesPerTask).plus(b, Index::of(tile)) * rows;
@@ -142,11 +162,11 @@ private:
             Index column = Index::of(panel) * columns;
             loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column);
             b.branch(isLastPass, [&] { prefetchEpilogue(rowPoints); });
-            if (ownPanels.memory)
+            if (packsInTask())
               prefetchNextPass(pass, tile);
-            (quantizedOperand(1) ? emitQuantizedTile
-                                 : emitTile)(*this, {rowPoints, rowBlock, tile, pass, isLastPass,
-                                                     Index::of(panel), firstSum.plus(b, column)});
+            (readsWords ? emitQuantizedTile
+                        : emitTile)(*this, {rowPoints, rowBlock, tile, pass, isLastPass,
+                                            Index::of(panel), firstSum.plus(b, column)});
           });
         });
         b.branch(isLastPass, [&] { emitEpilogue(firstRow, height, columnBlock, tileSums); });

@@ -61,7 +61,7 @@ struct ContractionNest {
   Reg rowCount = nullptr;
   /// The scratch memory that tiles leave their sums in.
   Reg sums = nullptr;
-  /// Has no memory unless the task packs for itself.
+  /// Has no memory unless the task packs or dequantises for itself.
   PanelBlock ownPanels;
 };
 

@@ -4,7 +4,7 @@ namespace kina::cpu {
 
 bool comesFromMemory(ContractionNest &nest, Value packed) {
   int64_t bytes = estimateProduct(sizesOf(packed)) * elementBytes(getElementTypeOrSelf(packed));
-  return bytes >= nest.b.target.l2Bytes && !nest.scope.firstRow && !nest.packsInTask();
+  return bytes >= nest.b.target.l2Bytes && !nest.scope.firstRow && !nest.ownPanels.memory;
 }
 
 /// A dynamic number of rows that ends in a short tile most likely has no other.

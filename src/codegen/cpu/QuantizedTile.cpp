@@ -1,5 +1,5 @@
-// The tile of a product with quantised weights. It reads their words as they are stored, for any
-// number of rows, and goes through the depth in spans that lie within one group:
+// The tile of a product with quantised weights. It reads their words as they are stored,
+// and goes through the depth in spans that lie within one group:
 //
 //   each span:  partial[row] = sum of x[row, k] * (field[k] - centre)       in registers
 //               sums[row] += partial[row] * scale                           in scratch memory
@@ -9,45 +9,35 @@
 
 #include "codegen/cpu/Dots.h"
 #include "codegen/cpu/Lookahead.h"
+#include "codegen/cpu/QuantizedWeights.h"
 #include "codegen/cpu/ReadAhead.h"
-#include "codegen/cpu/Vectorize.h"
-#include "codegen/kernel/NarrowFloat.h"
-
-#include "llvm/Support/SaveAndRestore.h"
-
-#include <numeric>
 
 namespace kina::cpu {
 namespace {
 
-class QuantizedTileEmitter {
+int64_t spanOf(ContractionNest &nest) {
+  DequantizeOp bytes = nest.quantizedOperand(0);
+  return bytes ? int64_t(bytes.getGroupSize()) : floatSpanOf(nest.quantizedOperand(1));
+}
+
+class QuantizedTileEmitter : QuantizedWeights {
 public:
   QuantizedTileEmitter(ContractionNest &nest, const Tile &tile)
-      : nest(nest), tile(tile), b(nest.b), weights(nest.quantizedOperand(1)),
-        bytes(nest.quantizedOperand(0)), depthLoop(nest.contraction.reductionLoops[0]),
-        firstColumn(nest.loops[nest.columnLoop]), lanes(b.target.lanes(4)),
-        vectors(nest.blocking.tile.columns / lanes), height(std::ssize(tile.rows)),
-        bits(int64_t(weights.getBits())), centre(int64_t(weights.getCentre())),
-        floats(b.registerType(nest.element, lanes)),
+      : QuantizedWeights(nest, spanOf(nest)), tile(tile), bytes(nest.quantizedOperand(0)),
+        height(std::ssize(tile.rows)),
         roundBytes(vectors * b.target.vectorBytes * (bytes ? bits / 4 : 1)) {
-    if (isOnlyTile(nest, tile) && comesFromMemory(nest, weights.getWords()))
-      readAhead.emplace(nest, weights.getWords());
+    if (isOnlyTile(nest, tile) && comesFromMemory(nest, op.getWords()))
+      readAhead.emplace(nest, op.getWords());
     else
-      lookahead.emplace(nest, tile, weights.getWords(), roundBytes);
+      lookahead.emplace(nest, tile, op.getWords(), roundBytes);
   }
 
   void run() {
-    // Short enough for an accurate f32 sum.
-    constexpr int64_t kLongestSpan = 256;
-    auto group = int64_t(weights.getGroupSize());
-    span = bytes ? int64_t(bytes.getGroupSize()) : std::gcd(group, kLongestSpan);
     for (int64_t i = 0; i < height * vectors; ++i)
       storeElements(b, llvm::Constant::getNullValue(floats), nest.sums, placeOfSum(i), nest.element,
                     lanes);
-    b.repeat(b.divide(nest.sizes[depthLoop], span), [&](Reg number) {
-      currentSpan = Index::of(spanNumber = number);
-      bytes ? addSpanOfBytes() : addSpanOfFloats();
-    });
+    forEachSpan(b.size(0), b.divide(nest.sizes[nest.contraction.reductionLoops[0]], span),
+                [&] { bytes ? addSpanOfBytes() : addSpanOfFloats(); });
   }
 
 private:
@@ -60,76 +50,9 @@ private:
         .consecutive(lanes);
   }
 
-  /// Reads one of the tensors that make up an operand, at the current row or vector of columns.
-  Reg load(unsigned side, Value tensor, const Index &last) {
-    AffineMap map = nest.generic.getIndexingMapsArray()[side];
-    Indices indices;
-    for (unsigned dim = 0; dim + 1 < map.getNumResults(); ++dim)
-      indices.push_back(nest.loops[map.getDimPosition(dim)]);
-    indices.push_back(last);
-    llvm::SaveAndRestore inOrder(nest.scope.keepsLoadOrder, true);
-    return loadTensor(nest.scope, tensor, indices, lanes);
-  }
-
-  Reg loadWeights(Value tensor, int64_t vector, const Index &last) {
-    nest.loops[nest.columnLoop] = firstColumn.plus(b, vector * lanes).consecutive(lanes);
-    return load(1, tensor, last);
-  }
-
   Reg loadRow(Value tensor, int64_t row, const Index &last) {
     nest.setRow(tile.rows[row]);
     return load(0, tensor, last);
-  }
-
-  /// What the current span has of a tensor, in f32, for each vector. They are null if it is.
-  SmallVector<Reg> loadPart(Value tensor, bool isSigned = true) {
-    SmallVector<Reg> parts(vectors);
-    if (!tensor)
-      return parts;
-    Index place = tensorTypeOf(tensor).getShape().back() == 1
-                      ? 0
-                      : Index::of(b.divide(spanNumber, weights.fieldsOf(tensor) / span));
-    Type type = getElementTypeOrSelf(tensor);
-    auto widen = [&](kernel::Code &, ArrayRef<kernel::Reg> x) {
-      return kernel::Regs{kernel::widenFloat(resize(x[0], 32), type)};
-    };
-    for (int64_t vector = 0; vector < vectors; ++vector) {
-      Reg stored = loadWeights(tensor, vector, place);
-      if (type.isInteger())
-        parts[vector] = isSigned ? b.CreateSIToFP(stored, floats) : b.CreateUIToFP(stored, floats);
-      else
-        parts[vector] = type.isF32() ? stored : vectorize(b, type.getContext(), stored, widen)[0];
-    }
-    return parts;
-  }
-
-  SmallVector<Reg> loadLevels(Value ofGroups, Value ofBlocks) {
-    SmallVector<Reg> parts = loadPart(ofGroups), shared = loadPart(ofBlocks);
-    for (int64_t vector = 0; ofBlocks && vector < vectors; ++vector)
-      parts[vector] = b.CreateFMul(parts[vector], shared[vector]);
-    return parts;
-  }
-  SmallVector<Reg> loadZeros() { return loadPart(weights.getZeros(), /*isSigned=*/false); }
-  SmallVector<Reg> loadScales() {
-    return loadLevels(weights.getScales(), weights.getBlockScales());
-  }
-  SmallVector<Reg> loadOffsets() {
-    return loadLevels(weights.getOffsets(), weights.getBlockOffsets());
-  }
-
-  /// Of 5 or 6 bits: the eight fields that word number `word` begins, as two words of bytes.
-  std::array<Reg, 2> joinPlanes(int64_t vector, const Index &word) {
-    int64_t highBits = bits - 4, wordsPerHigh = 4 / highBits;
-    Reg number = word.value(b, 1), low = loadWeights(weights.getWords(), vector, word);
-    Reg high = loadWeights(weights.getHigh(), vector, Index::of(b.divide(number, wordsPerHigh)));
-    Reg skipped = b.multiply(b.CreateAnd(number, wordsPerHigh - 1), b.size(2 * highBits));
-    high = b.CreateLShr(high, b.splat(b.CreateTrunc(skipped, b.getInt32Ty()), lanes));
-    auto join = [&](Reg nibbles, int64_t shift) {
-      return b.CreateOr(
-          b.CreateAnd(nibbles, 0x0f0f0f0f),
-          b.CreateAnd(b.CreateShl(high, shift), llvm::maxUIntN(highBits) * 0x10101010));
-    };
-    return {join(low, 4), join(b.CreateLShr(low, 4), 4 - highBits)};
   }
 
   void addToSum(int64_t i, Reg partial, Reg scale) {
@@ -139,18 +62,6 @@ private:
     storeElements(b, sum, nest.sums, placeOfSum(i), nest.element, lanes);
   }
 
-  /// Field number `k` of a word, less the centre. A mask leaves it in the fraction of a float whose
-  /// exponent makes it count in ones; then that power is subtracted. Both steps are exact.
-  Reg fieldAsFloat(Reg word, int64_t k) {
-    constexpr int64_t kFraction = 23, kExponentBits = 0x7f800000;
-    int64_t shift = 8 * (k % 4) + (bits == 4 ? 4 * (k / 4) : 0), place = shift % 16;
-    float power = std::ldexp(1.0F, int(kFraction - place));
-    Reg half = b.CreateOr(shift < 16 ? word : b.CreateLShr(word, 16), kExponentBits);
-    Reg biased = b.CreateAnd(half, std::bit_cast<uint32_t>(power) | llvm::maxUIntN(bits) << place);
-    return b.CreateFSub(b.CreateBitCast(biased, floats),
-                        llvm::ConstantFP::get(floats, power + float(centre)));
-  }
-
   void addSpanOfFloats() {
     // Few rows get several chains of sums, so as not to wait for each multiply-add.
     int64_t count = height * vectors,
@@ -158,44 +69,23 @@ private:
     SmallVector<Variable> partials;
     for (int64_t i = 0; i < chains * count; ++i)
       partials.push_back(b.variableHolding(llvm::Constant::getNullValue(floats)));
-    SmallVector<Reg> zeros = loadZeros(), offsets = loadOffsets();
     // An offset is added to each weight, which must be scaled by then.
-    SmallVector<Reg> earlyScales = offsets[0] ? loadScales() : loadPart({});
-
-    int64_t perWord = weights.fieldsOf(weights.getWords());
-    b.repeat(b.size(span / perWord), [&](Reg within) {
-      Index word = (currentSpan * (span / perWord)).plus(b, Index::of(within));
-      prefetch(word);
-      SmallVector<Reg> factors(vectors);
-      SmallVector<std::array<Reg, 2>> stored(vectors);
-      for (auto [vector, halves] : llvm::enumerate(stored))
-        if (weights.getHigh())
-          halves = joinPlanes(int64_t(vector), word);
-        else
-          halves.fill(loadWeights(weights.getWords(), int64_t(vector), word));
-      for (int64_t k = 0; k < perWord; ++k) {
-        for (auto [vector, factor] : llvm::enumerate(factors)) {
-          factor = fieldAsFloat(stored[vector][k / 4], k);
-          if (zeros[0])
-            factor = b.CreateFSub(factor, zeros[vector]);
-          if (offsets[0])
-            factor = earlyScales[0] ? b.multiplyAdd(factor, earlyScales[vector], offsets[vector])
-                                    : b.CreateFAdd(factor, offsets[vector]);
-        }
-        nest.loops[depthLoop] = (word * perWord).plus(b, k);
-        Variable *partial = partials.begin() + k % chains * count;
-        for (const Indices &row : tile.rows) {
-          nest.setRow(row);
-          Reg x = nest.factor(0, lanes);
-          for (Reg factor : factors) {
-            b.set(*partial, b.multiplyAdd(x, factor, b.get(*partial)));
-            ++partial;
+    bool scalesEarly = bool(op.getOffsets());
+    forEachField(
+        scalesEarly, [&](const Index &word) { prefetch(word); },
+        [&](int64_t place, ArrayRef<Reg> factors) {
+          Variable *partial = partials.begin() + place % chains * count;
+          for (const Indices &row : tile.rows) {
+            nest.setRow(row);
+            Reg x = nest.factor(0, lanes);
+            for (Reg factor : factors) {
+              b.set(*partial, b.multiplyAdd(x, factor, b.get(*partial)));
+              ++partial;
+            }
           }
-        }
-      }
-    });
+        });
 
-    SmallVector<Reg> scales = offsets[0] ? loadPart({}) : loadScales();
+    SmallVector<Reg> scales = scalesEarly ? SmallVector<Reg>(vectors) : loadScales();
     for (int64_t i = 0; i < count; ++i) {
       Reg partial = b.get(partials[i]);
       for (int64_t chain = 1; chain < chains; ++chain)
@@ -211,11 +101,11 @@ private:
   /// has read of the second.
   Reg loadQuad(int64_t vector, const Index &round, int64_t quad, Reg &rest) {
     if (bits == 8) {
-      Reg word = loadWeights(weights.getWords(), vector, (round * 2).plus(b, quad));
+      Reg word = loadWeights(op.getWords(), vector, (round * 2).plus(b, quad));
       return flips() ? b.CreateXor(word, 0x80808080) : word;
     }
     if (bits == 4) {
-      rest = quad == 0 ? loadWeights(weights.getWords(), vector, round) : b.CreateLShr(rest, 4);
+      rest = quad == 0 ? loadWeights(op.getWords(), vector, round) : b.CreateLShr(rest, 4);
       return b.CreateAnd(rest, 0x0f0f0f0f);
     }
     if (quad == 1)
@@ -306,20 +196,12 @@ private:
     }
   }
 
-  ContractionNest &nest;
   const Tile &tile;
-  CodeBuilder &b;
-  /// The rows are `bytes` if they are quantised.
-  DequantizeOp weights, bytes;
-  int64_t depthLoop;
-  Index firstColumn;
-  int64_t lanes, vectors, height, bits, centre, span = 0;
-  llvm::Type *floats;
-  int64_t roundBytes;
+  /// The rows, if they are quantised.
+  DequantizeOp bytes;
+  int64_t height, roundBytes;
   std::optional<Lookahead> lookahead;
   std::optional<ReadAhead> readAhead;
-  Reg spanNumber = nullptr;
-  Index currentSpan;
 };
 
 } // namespace
