@@ -38,23 +38,18 @@ public:
 
   void run() {
     Scope &host = scope.host;
-    SmallVector<int64_t> outer;
-    SmallVector<Reg> extents;
-    for (int32_t dim = 0; dim < int32_t(sizes.size()); ++dim) {
-      if (dim == stage.vectorDim || dim == stage.blockDim)
-        continue;
-      outer.push_back(dim);
-      extents.push_back(host.size(stage.domain[dim]));
-    }
-    extents.push_back(host.b.divideUp(host.size(stage.domain[stage.vectorDim]), storeSpan));
-    extents.push_back(host.b.divideUp(host.size(stage.domain[stage.blockDim]), loadSpan));
+    SmallVector<int32_t> order = orderOfTasks();
+    auto extents = llvm::map_to_vector(order, [&](int32_t dim) {
+      int64_t span = dim == stage.vectorDim ? storeSpan : dim == stage.blockDim ? loadSpan : 1;
+      return host.b.divideUp(host.size(stage.domain[dim]), span);
+    });
     scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
-      for (auto [dim, index] : llvm::zip(outer, task))
+      for (auto [dim, index] : llvm::zip_equal(order, task))
         point[dim] = Index::of(index);
-      Chunk stores{task[outer.size()], storeSpan / storeWidth},
-          loads{task.back(), loadSpan / loadWidth};
+      Chunk stores{point[stage.vectorDim].value(b, 1), storeSpan / storeWidth},
+          loads{point[stage.blockDim].value(b, 1), loadSpan / loadWidth};
       if (panels)
-        clearLastPanel(stores.index, task.back());
+        clearLastPanel(stores.index, loads.index);
       forEachVector(b, sizes[stage.vectorDim], storeWidth, stores,
                     [&](const Index &column, int64_t columns) {
                       forEachVector(b, sizes[stage.blockDim], loadWidth, loads,
@@ -66,6 +61,17 @@ public:
   }
 
 private:
+  /// Short rows share their cache lines, which one thread should write all at once.
+  SmallVector<int32_t> orderOfTasks() const {
+    auto order = llvm::to_vector(llvm::seq<int32_t>(int32_t(sizes.size())));
+    if (!panels && estimateProduct(stage.domain[stage.vectorDim]) < kTransposeTile)
+      return order;
+    llvm::erase_if(order,
+                   [&](int32_t dim) { return dim == stage.vectorDim || dim == stage.blockDim; });
+    order.append({stage.vectorDim, stage.blockDim});
+    return order;
+  }
+
   /// Padding never reaches a result, but stray subnormals there would slow the tile down.
   void clearLastPanel(Reg storeChunk, Reg loadChunk) {
     int64_t width = panels.getWidth();

@@ -63,16 +63,21 @@ void KernelScope::forEachTask(ArrayRef<Reg> hostExtents, function_ref<void(Array
 }
 
 int64_t chooseWidth(const CpuTarget &target, const Stage &stage, int64_t cost) {
-  int64_t bytes = 4;
+  int64_t bytes = 4, storedVectors = 0;
   for (const Member &member : stage.members) {
     // The parts of complex numbers have a vector each.
     Type element = getElementTypeOrSelf(member.value);
     bytes = std::max(bytes, elementBytes(element) / (isa<ComplexType>(element) ? 2 : 1));
   }
-  // Several vectors at once hide a body's chain of latencies; a long body would run out of
-  // registers.
+  for (const Member &store : stage.stores)
+    storedVectors += isa<ComplexType>(getElementTypeOrSelf(store.value)) ? 2 : 1;
+  // Several vectors at once hide a body's chain of latencies; a long body, or one with many
+  // results, would run out of registers.
   constexpr int64_t kShortBody = 48, kMediumBody = 128;
-  return target.lanes(bytes) * (cost <= kShortBody ? 4 : cost <= kMediumBody ? 2 : 1);
+  int64_t copies = cost <= kShortBody ? 4 : cost <= kMediumBody ? 2 : 1;
+  while (copies > 1 && 2 * copies * storedVectors > target.vectorRegisters)
+    copies /= 2;
+  return target.lanes(bytes) * copies;
 }
 
 } // namespace kina::cpu

@@ -8,6 +8,7 @@
 // A row program's task is a row, or a block of rows if a stage takes several at once. A lone stage
 // has no such tie, so it is cut wherever that gives the threads enough tasks.
 
+#include "codegen/cpu/BodyOrder.h"
 #include "codegen/cpu/JammedRows.h"
 #include "codegen/cpu/Streaming.h"
 #include "core/Free.h"
@@ -144,7 +145,7 @@ public:
   /// For a map whose rows are shorter than a vector, as with colours or coordinates: each vector
   /// holds several whole rows, so that a dense tensor is still read with plain loads.
   void emitShortRows(const Stage &stage, int64_t rowLength) {
-    int64_t rowDim = stage.vectorDim - 1, lanes = b.target.lanes(4);
+    int64_t rowDim = stage.vectorDim - 1, lanes = std::min(b.target.lanes(4), widthOf(stage));
     int64_t rowsPerVector = std::max<int64_t>(
         lanes / std::gcd(rowLength, lanes), llvm::bit_floor(uint64_t(widthOf(stage) / rowLength)));
     int64_t chunkSteps =
@@ -194,12 +195,17 @@ public:
       chunkSteps = llvm::PowerOf2Ceil(std::max(chunkSteps, steps * tasks / (4 * kWantedTasks)));
       extents.push_back(scope.host.b.divideUp(scope.host.size(row), chunkSteps * width));
     }
+    // A few long rows are most likely a batch of short items. Each thread takes the same items as
+    // in the loops over tiles around this, and so finds them in its own cache.
+    constexpr int64_t kLargestItem = 16;
+    bool isBatch = chunkSteps && tasks <= kLargestItem;
+    std::rotate(extents.begin(), extents.end() - isBatch, extents.end());
     scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
       Indices point(stage.domain.size());
       for (size_t i = 0; i < taskRank; ++i)
-        point[outer[i]] = Index::of(task[i]);
+        point[outer[i]] = Index::of(task[i + isBatch]);
       emitNest(stage, point, ArrayRef(outer).drop_front(taskRank),
-               chunkSteps ? Chunk{task.back(), chunkSteps} : Chunk{});
+               chunkSteps ? Chunk{isBatch ? task.front() : task.back(), chunkSteps} : Chunk{});
     });
   }
 
@@ -330,6 +336,8 @@ private:
   }
 
   void emitPoint(const Stage &stage, ArrayRef<Index> point, int64_t width) {
+    if (emitInBodyOrder(scope, stage, point, width))
+      return;
     SmallVector<Reg> reduced;
     if (stage.reduction)
       reduced = emitReduction(scope, stage, Indices(point), width);

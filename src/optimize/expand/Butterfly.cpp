@@ -50,29 +50,29 @@ static Points oddButterfly(ArrayRef<Complex> x, int sign) {
 
 /// Cooley and Tukey's step: `parts` transforms of every `parts`-th point, then one across them for
 /// each frequency.
-Points butterfly(ArrayRef<Complex> x, int sign) {
-  int64_t length = x.size(), parts = length > 4 && length % 4 == 0 ? 4 : 2;
+Points butterfly(int64_t length, function_ref<Complex(int64_t)> point, int sign) {
+  int64_t parts = length > 4 && length % 4 == 0 ? 4 : 2;
   if (length == 1)
-    return {x[0]};
-  if (length == 2)
-    return {x[0] + x[1], x[0] - x[1]};
+    return {point(0)};
   while (length % parts != 0)
     ++parts;
-  if (parts == length)
-    return oddButterfly(x, sign);
+  if (parts == length) {
+    auto x = llvm::map_to_vector<4>(llvm::seq(length), point);
+    return length == 2 ? Points{x[0] + x[1], x[0] - x[1]} : oddButterfly(x, sign);
+  }
   int64_t partLength = length / parts;
   SmallVector<Points> across(partLength);
   for (int64_t part = 0; part < parts; ++part) {
-    Points samples;
-    for (int64_t j = part; j < length; j += parts)
-      samples.push_back(x[j]);
-    for (auto [k, z] : llvm::enumerate(butterfly(samples, sign)))
+    auto sample = [&](int64_t j) { return point(j * parts + part); };
+    for (auto [k, z] : llvm::enumerate(butterfly(partLength, sample, sign)))
       across[k].push_back(rotated(z, sign * part * int64_t(k), length));
   }
-  Points y(x);
-  for (auto [k, column] : llvm::enumerate(across))
-    for (auto [r, z] : llvm::enumerate(butterfly(column, sign)))
+  Points y(length, across[0][0]);
+  for (int64_t k = 0; k < partLength; ++k) {
+    auto sample = [&](int64_t part) { return across[k][part]; };
+    for (auto [r, z] : llvm::enumerate(butterfly(parts, sample, sign)))
       y[r * partLength + k] = z;
+  }
   return y;
 }
 

@@ -7,6 +7,7 @@
 #include "optimize/expand/TiledFft.h"
 
 #include "core/Free.h"
+#include "core/Independent.h"
 #include "core/Lowered.h"
 
 #include <numbers>
@@ -107,14 +108,12 @@ Value TiledFft::stage(Value tile, int64_t radix, int64_t partLength) {
   Value roots = partLength > 1 ? powers(partLength, radix, radix * partLength, 1) : Value();
 
   Values parts = b.map(b.sizes({partCount, partLength, width}), inputs, maps, [&](ValueRange x) {
-    Points points;
-    for (int64_t t = 0; t < radix; ++t) {
-      points.push_back(isSplit ? Complex{{b, x[2 * t]}, {b, x[2 * t + 1]}} : Complex::of(b, x[t]));
-      if (roots && t > 0)
-        points.back() = points.back() * at(roots, {linalg::IndexOp::create(b, 1), b.index(t)});
-    }
+    auto point = [&](int64_t t) {
+      Complex z = isSplit ? Complex{{b, x[2 * t]}, {b, x[2 * t + 1]}} : Complex::of(b, x[t]);
+      return roots && t > 0 ? z * at(roots, {linalg::IndexOp::create(b, 1), b.index(t)}) : z;
+    };
     Values results;
-    for (const Complex &z : butterfly(points, sign))
+    for (const Complex &z : butterfly(radix, point, sign))
       results.append(splits ? Values{z.re, z.im} : Values{z.value()});
     return results;
   });
@@ -130,9 +129,8 @@ Value TiledFft::stage(Value tile, int64_t radix, int64_t partLength) {
 
 Value TiledFft::transformTile(Value tile) {
   int64_t partLength = 1;
-  // A butterfly keeps two vectors for each point. With 16 registers, one of 8 points spills so much
-  // that more stages are faster.
-  int64_t largest = cpu.vectorRegisters > 16 ? cpu.vectorRegisters / 2 : 4;
+  // A butterfly keeps two vectors for each point. Spilling a few costs less than another stage.
+  int64_t largest = cpu.vectorRegisters > 16 ? 16 : 10;
   for (int64_t radix : chooseRadices(tensorTypeOf(tile).getDimSize(1), largest)) {
     tile = stage(tile, radix, partLength);
     partLength *= radix;
@@ -150,6 +148,11 @@ Value TiledFft::forEachTile(Value signal, int64_t resultLength, Type resultEleme
   tileShape[laneDim] = width;
   tileShape[otherDim] = 1;
   shape[1] = resultLength;
+  // The first stage can read whole cache lines where they lie, unless maps would be repeated.
+  Operation *maker = signal.getDefiningOp();
+  while (isa_and_nonnull<tensor::ReshapeOp, tensor::ExpandShapeOp, tensor::CollapseShapeOp>(maker))
+    maker = maker->getOperand(0).getDefiningOp();
+  bool isReadInPlace = !isTurned && lines % lanes == 0 && (!maker || isIndependent(maker));
   Sizes tasks = b.sizes({shape[otherDim], llvm::divideCeilSigned(lines, width)});
   return b.independentNest(
       tasks, b.empty(b.sizes(shape), resultElement), [&](const Place &task, ValueRange result) {
@@ -158,7 +161,8 @@ Value TiledFft::forEachTile(Value signal, int64_t resultLength, Type resultEleme
         Sizes offsets(3, b.getIndexAttr(0));
         offsets[laneDim] = getAsOpFoldResult(first);
         offsets[otherDim] = getAsOpFoldResult(task[0]);
-        Value tile = b.store(turn(b.ownPart(signal, offsets, b.sizes(tileShape))));
+        Value tile = turn(b.ownPart(signal, offsets, b.sizes(tileShape)));
+        tile = isReadInPlace ? tile : b.store(tile);
         return Values{b.insertSlice(turn(body(tile, first)), result[0], offsets)};
       })[0];
 }
