@@ -3,6 +3,7 @@
 #include "core/Inline.h"
 #include "core/Placement.h"
 #include "optimize/Passes.h"
+#include "optimize/batch/Tiles.h"
 #include "optimize/expand/Expand.h"
 #include "optimize/gather/Gathers.h"
 #include "optimize/layout/GrowInPlace.h"
@@ -165,6 +166,8 @@ constexpr Rewrite kPipeline[] = {
      onFunctions<tileBatches>, Processor::Cpu},
     {"kina-hoist-constants", "Move work on constants into an initialiser",
      onFunctions<hoistConstants>},
+    {"kina-tile-sums", "Make a tensor that is only summed, along both sides, a few rows at a time",
+     onFunctions<tileSums>, Processor::Cpu},
     {"kina-pad-in-place", "Let windows test their indices rather than read a padded copy",
      onFunctions<padInPlace>, Processor::Gpu},
     kSimplify,

@@ -9,7 +9,7 @@
 #include "optimize/Passes.h"
 #include "optimize/Rewriting.h"
 #include "optimize/batch/BatchAxes.h"
-#include "optimize/expand/LoopBuilder.h"
+#include "optimize/batch/Tiles.h"
 
 #include "core/Attention.h"
 #include "core/Independent.h"
@@ -100,8 +100,8 @@ public:
           shrink();
           expand::Values results;
           for (auto [result, whole] : llvm::zip_equal(used, carried)) {
-            results.push_back(
-                b.insertSlice(result, whole, offsetsOf(b, result, *axes.dimOf(result, axis))));
+            results.push_back(b.insertSlice(
+                result, whole, offsetsAlong(b, result, *axes.dimOf(result, axis), first)));
             inserts.push_back(results.back().getDefiningOp());
           }
           return results;
@@ -134,12 +134,6 @@ private:
     }
   }
 
-  Sizes offsetsOf(Builder &b, Value tensor, int64_t dim) const {
-    Sizes offsets(rankOf(tensor), b.getIndexAttr(0));
-    offsets[dim] = first;
-    return offsets;
-  }
-
   /// The tile's part of a tensor from outside the loop.
   Value partOf(Value whole, int64_t dim) {
     Value &part = parts[{whole, dim}];
@@ -147,22 +141,7 @@ private:
       return part;
     expand::LoopBuilder b(loop);
     b.setLoc(whole.getLoc());
-    Sizes sizes = b.sizes(whole);
-    sizes[dim] = b.getIndexAttr(width);
-    auto generic = whole.getDefiningOp<linalg::GenericOp>();
-    // These need no memory, unless they are sliced.
-    if (whole.getDefiningOp<tensor::EmptyOp>()) {
-      part = b.empty(sizes, getElementTypeOrSelf(whole));
-      part.setType(tensorTypeOf(whole).clone(tensorTypeOf(part).getShape()));
-    } else if (generic && isView(generic) && generic.getNumResults() == 1 &&
-               generic.getBody()->back().getOperand(0).getParentBlock() != generic.getBody()) {
-      part = b.map(sizes, {}, {}, [&](ValueRange) {
-        return SmallVector<Value>(generic.getBody()->back().getOperands());
-      })[0];
-    } else {
-      part = b.ownPart(whole, offsetsOf(b, whole, dim), sizes);
-    }
-    return part;
+    return part = tileOf(b, whole, dim, first, width);
   }
 
   /// An item's number stays what it was, except where it indexes a tensor that is now a tile too.

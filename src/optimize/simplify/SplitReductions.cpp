@@ -6,6 +6,7 @@
 
 #include "optimize/Passes.h"
 #include "optimize/Rewriting.h"
+#include "optimize/simplify/PartialResults.h"
 
 namespace kina {
 
@@ -39,28 +40,15 @@ static linalg::GenericOp foldIntoRows(linalg::GenericOp generic) {
   return result.getDefiningOp<linalg::GenericOp>();
 }
 
-/// What each part starts from; null if there is no such constant.
-static TypedAttr identityOf(Operation *combiner) {
-  Type type = combiner->getResult(0).getType();
-  // The 8-bit floats may lack the infinity that a maximum starts from, and upstream takes the
-  // extremes of an integer from a width that `index` does not have.
-  if (type.isFloat(8) || type.isIndex())
-    return {};
-  // Adding +0 would lose the sign of a sum of negative zeros.
-  return isa<arith::AddFOp>(combiner) ? FloatAttr::get(type, -0.0)
-                                      : *arith::getNeutralElement(combiner);
-}
-
 static void split(linalg::GenericOp generic) {
-  Operation *combiner = combinerOf(generic, 0);
   Sizes loops = loopSizesOf(generic);
-  if (!combiner || !identityOf(combiner) || loops.size() < 2 ||
+  if (!identityOf(generic) || loops.size() < 2 ||
       estimateProduct(loops) < kSmallestSharedReduction ||
       estimateProduct(ArrayRef(loops).drop_front()) < kSmallestPart)
     return;
   Builder b(generic);
   Value init = generic.getOutputs()[0];
-  Value identity = arith::ConstantOp::create(b, identityOf(combiner));
+  Value identity = arith::ConstantOp::create(b, identityOf(generic));
   Value starts =
       b.map(loops[0], {}, {}, [&](ValueRange) { return SmallVector<Value>{identity}; })[0];
 
@@ -69,12 +57,7 @@ static void split(linalg::GenericOp generic) {
   Value parts = b.accumulate(generic.getInputs(), starts, maps, [&](ValueRange elements) {
     return b.inlineBlock(*generic.getBody(), elements);
   })[0];
-  AffineMap combineMaps[] = {b.projection(1, 0), b.projection(1, {})};
-  replaceOp(generic, b.accumulate(parts, init, combineMaps, [&](ValueRange pair) {
-    Operation *combined = b.clone(*combiner);
-    combined->setOperands(pair);
-    return SmallVector<Value>{combined->getResult(0)};
-  }));
+  replaceOp(generic, combineParts(b, generic, parts, init));
 }
 
 void splitReductions(func::FuncOp function) {
