@@ -132,6 +132,16 @@ def test_unsupported_ops_are_listed_together(tmp_path):
     assert "Other (domain com.microsoft, opset 1), in node 'last'" in errors
 
 
+def test_an_opset_from_the_future_is_refused(tmp_path):
+    path = save(tmp_path, "(float[1] x) => (float[] y) { y = Relu(x) }")
+    model = onnx.load(path)
+    for version, status in [(29, 0), (30, 1)]:
+        model.opset_import[0].version = version
+        onnx.save(model, path)
+        errors = kina("check", path, status=status).stderr
+    assert "it has opset 30, and Kina reads up to 29" in errors
+
+
 def test_an_error_names_its_node(tmp_path):
     path = save(tmp_path, "(float[1] x) => (float[] y) { [act] y = Relu<leak = 1>(x) }")
     errors = kina("check", path, status=1).stderr

@@ -27,12 +27,18 @@ static llvm::Expected<Model> readModel(llvm::MemoryBufferRef source) {
   return model;
 }
 
+/// A later opset may give an op another meaning.
+constexpr int64_t kNewestOpset = 29;
+
 /// Names every op that is not supported, so that one attempt shows how far off a model is.
 static llvm::Error checkOps(const Model &model) {
   constexpr size_t kMostKinds = 100, kLongestName = 100;
+  int64_t newest = 0;
   llvm::MapVector<std::string, std::vector<StringRef>, llvm::StringMap<unsigned>> missing;
   forEachNode(model, [&](const NodeProto &node, const Opsets &opsets) {
     auto opset = opsets.find(node.domain);
+    if (node.domain.empty() && opset != opsets.end())
+      newest = std::max(newest, opset->second);
     if (model.calleeOf(node) || (rules().find(node) && opset != opsets.end()))
       return;
     std::string kind = llvm::formatv(
@@ -41,6 +47,9 @@ static llvm::Error checkOps(const Model &model) {
         opset == opsets.end() ? "no opset" : "opset " + std::to_string(opset->second));
     missing[kind].push_back(node.name.take_front(kLongestName));
   });
+  if (newest > kNewestOpset)
+    return createStringError("it has opset " + Twine(newest) + ", and Kina reads up to " +
+                             Twine(kNewestOpset) + "; export it with an older one");
   if (missing.empty())
     return llvm::Error::success();
   std::string message = "it has ops that are not supported:";
