@@ -166,7 +166,7 @@ constexpr Rewrite kPipeline[] = {
      onFunctions<tileBatches>, Processor::Cpu},
     {"kina-hoist-constants", "Move work on constants into an initialiser",
      onFunctions<hoistConstants>},
-    {"kina-tile-sums", "Make a tensor that is only summed, along both sides, a few rows at a time",
+    {"kina-tile-sums", "Make a tensor that only sums read a few rows at a time",
      onFunctions<tileSums>, Processor::Cpu},
     {"kina-pad-in-place", "Let windows test their indices rather than read a padded copy",
      onFunctions<padInPlace>, Processor::Gpu},

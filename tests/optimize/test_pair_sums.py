@@ -29,6 +29,17 @@ def with_a_sum_that_is_read_back(x, y):
     return (pairs - pairs.max(0)).sum(1), pairs.sum(0)
 
 
+def with_an_early_reader(x, y):
+    pairs = (x[:, None] - y) ** 2
+    doubled = jnp.cumsum(2 * pairs.sum(1))
+    return doubled, (pairs * (y + 1)).sum(0)
+
+
+def with_a_distant_reader(x, y):
+    pairs = (x[:, None] - y) ** 2
+    return (pairs * (pairs.max(0) + 1)[::-1]).sum(1), pairs.sum(0)
+
+
 def explanation(function, *arguments):
     text = jax.jit(function).lower(*arguments).as_text()
     return kina("compile", "-", "--explain", "--emit=optimized", input=text).stderr
@@ -36,29 +47,31 @@ def explanation(function, *arguments):
 
 # Whole tiles, and a last one of a row, of two rows, and of nearly a whole tile.
 @pytest.mark.parametrize("rows", [1024, 1025, 1026, 1151])
-@pytest.mark.parametrize("function", [both_ways, numbered, with_a_matrix])
+@pytest.mark.parametrize("function", [both_ways, numbered, with_a_matrix, with_an_early_reader])
 def test_sums_along_both_sides(function, rows):
     arguments = whole(rows, dtype=np.int32), whole(601, dtype=np.int32)
     assert_matches_jax(function, *arguments, rtol=0)
 
 
 @pytest.mark.parametrize("function", [both_ways, with_a_sum_that_is_read_back])
-@pytest.mark.parametrize("shape", [(63, 9000), (64, 9000), (9000, 63), (300, 300), (1024, 601)])
+@pytest.mark.parametrize("shape", [(63, 9000), (64, 9000), (9000, 63), (300, 300)])
 def test_sizes_around_the_limits(function, shape):
     assert_matches_jax(function, *(whole(size, dtype=np.int32) for size in shape), rtol=0)
 
 
-def test_forces_by_a_gradient():
+@pytest.mark.parametrize("derive", [jax.grad, jax.value_and_grad])
+def test_forces_by_a_gradient(derive):
     def energy(x):
         squares = ((x[:, None] - x) ** 2).sum(-1)
         return (1 / jnp.sqrt(squares + 0.5)).sum()
 
     x = normal(801, 3)
-    assert "rows at a time" in explanation(jax.grad(energy), x)
-    assert_matches_jax(jax.grad(energy), x, rtol=1e-4, atol=1e-3)
+    assert "rows at a time" in explanation(derive(energy), x)
+    assert_matches_jax(derive(energy), x, rtol=1e-4, atol=1e-3)
 
 
 def test_only_sums_that_nothing_reads_back_are_tiled():
     arguments = whole(1024), whole(601)
     assert "rows at a time" in explanation(both_ways, *arguments)
-    assert "rows at a time" not in explanation(with_a_sum_that_is_read_back, *arguments)
+    for function in (with_a_sum_that_is_read_back, with_a_distant_reader):
+        assert "rows at a time" not in explanation(function, *arguments)

@@ -198,7 +198,10 @@ public:
     // A few long rows are most likely a batch of short items. Each thread takes the same items as
     // in the loops over tiles around this, and so finds them in its own cache.
     constexpr int64_t kLargestItem = 16;
-    bool isBatch = chunkSteps && tasks <= kLargestItem;
+    Sizes item = stage.domain;
+    if (chunkSteps)
+      item.erase(item.begin() + stage.vectorDim);
+    bool isBatch = chunkSteps && estimateProduct(item, /*guess=*/kLargestItem + 1) <= kLargestItem;
     std::rotate(extents.begin(), extents.end() - isBatch, extents.end());
     scope.forEachTask(extents, [&](ArrayRef<Reg> task) {
       Indices point(stage.domain.size());

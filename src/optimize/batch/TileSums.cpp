@@ -1,5 +1,5 @@
-// A large tensor that is only summed, but along its rows and its columns, fits no one loop nest: it
-// would be stored, and read back from memory. The gradient of anything over all pairs is like that.
+// A large tensor that several sums read, of which one runs across its rows, fits no one loop nest:
+// it would be stored, and read back from memory. The gradient of a sum over all pairs is like that.
 // This makes a few of its rows at a time, in the cache. Sums across the rows run in parts.
 //
 //   before:  t[i, j] = f(x[i], x[j]);  r[i] += t[i, j];  c[j] += t[i, j]
@@ -43,8 +43,8 @@ public:
 
   void tileIfItPays() {
     Value stored = largestStored();
-    Operation *place = stored ? findPlace() : nullptr;
-    if (!place || !followRows(stored) || llvm::none_of(ops, [&](auto op) { return crosses(op); }))
+    auto readers = stored ? findEarlyReaders() : std::nullopt;
+    if (!readers || !followRows(stored) || llvm::none_of(ops, [&](auto op) { return crosses(op); }))
       return;
     count = tensorTypeOf(stored).getDimSize(0);
     int64_t rowBytes = staticBytes(tensorTypeOf(stored)) / count;
@@ -55,7 +55,9 @@ public:
     explain(stored.getLoc(), Outcome::Fused,
             "this is made and summed " + Twine(width) + " of its " + Twine(count) +
                 " rows at a time");
-    LoopBuilder b(place);
+    for (Operation *reader : llvm::reverse(*readers))
+      reader->moveAfter(ops.back());
+    LoopBuilder b(ops.back());
     b.setLoc(stored.getLoc());
     rewrite(b);
   }
@@ -124,33 +126,29 @@ private:
     return true;
   }
 
-  /// An op that follows all that the web reads, and no reader of its results. Null if there is
-  /// none.
-  Operation *findPlace() const {
-    Operation *place = ops.back()->getNextNode();
-    Block *block = place->getBlock();
-    for (linalg::GenericOp op : ops) {
-      if (!isExit(op))
-        continue;
-      for (Operation *user : op->getUsers()) {
-        Operation *outer = block->findAncestorOpInBlock(*user);
-        if (members.contains(dyn_cast<linalg::GenericOp>(outer)))
-          return nullptr;
-        place = outer->isBeforeInBlock(place) ? outer : place;
+  /// The ops that read its results before its last op, and so must wait for the loop. Nothing if
+  /// one of them cannot.
+  std::optional<SmallVector<Operation *>> findEarlyReaders() const {
+    Operation *last = ops.back();
+    llvm::SetVector<Operation *> found;
+    for (linalg::GenericOp op : ops)
+      if (isExit(op))
+        found.insert(op);
+    size_t exitCount = found.size();
+    for (size_t next = 0; next < found.size(); ++next) {
+      for (Operation *user : found[next]->getUsers()) {
+        Operation *reader = last->getBlock()->findAncestorOpInBlock(*user);
+        if (last->isBeforeInBlock(reader))
+          continue;
+        if (members.contains(dyn_cast<linalg::GenericOp>(reader)) || !isMemoryEffectFree(reader))
+          return std::nullopt;
+        found.insert(reader);
       }
     }
-    auto isLate = [&](Value value) {
-      Operation *maker = value.getDefiningOp();
-      return maker && maker->getBlock() == block && !isInside(value) &&
-             !maker->isBeforeInBlock(place);
-    };
-    auto readsLate = [&](Operation *op) {
-      return WalkResult(failure(llvm::any_of(op->getOperands(), isLate)));
-    };
-    for (linalg::GenericOp op : ops)
-      if (op->walk(readsLate).wasInterrupted())
-        return nullptr;
-    return place;
+    SmallVector<Operation *> readers(found.getArrayRef().drop_front(exitCount));
+    llvm::sort(readers,
+               [](Operation *one, Operation *other) { return one->isBeforeInBlock(other); });
+    return readers;
   }
 
   /// Runs the web for `rows` rows from `first`. `results` has the exits' results so far.

@@ -9,7 +9,8 @@ namespace kina {
 /// Offsets that are zero but along `dim`.
 Sizes offsetsAlong(Builder &b, Value tensor, int64_t dim, Value first);
 
-/// The `width` items of `whole` from `first`, along `dim`. Tiles must hardly overlap.
+/// The `width` items of `whole` from `first`, along `dim`. An independent loop's tiles must
+/// hardly overlap.
 Value tileOf(expand::LoopBuilder &b, Value whole, int64_t dim, Value first, int64_t width);
 
 void tileSums(func::FuncOp function, const CpuTarget &target);
