@@ -79,10 +79,12 @@ def check_weights(weights: Mapping[str, Any], expectations: bytes, taken: Collec
     """As `Checkpoint.check`, for one file or a mapping."""
     if isinstance(weights, _gguf.File):
         weights.index.check_keys(expectations)
-    for name in weights:
-        if name not in taken:
-            encoded = str(name).encode(errors="surrogateescape")
-            _native.check_unread(expectations, encoded, isinstance(weights, _gguf.File))
+    unread = _encoded(name for name in weights if name not in taken)
+    _native.check_unread(expectations, unread, isinstance(weights, _gguf.File), _encoded(taken))
+
+
+def _encoded(names: Iterable[str]) -> list[bytes]:
+    return sorted(str(name).encode(errors="surrogateescape") for name in names)
 
 
 def _as_bfloat16(array: NDArray[Any]) -> NDArray[Any]:

@@ -184,7 +184,8 @@ def create_function(
     arguments, results = ([_parameter(*p) for p in ps] for ps in described)
     adapter = Adapter(name, arguments, results, library.device_type())
     keys = _weights.match(parameters, arguments, name) if parameters else {}
-    taken = {*keys.values(), *(argument[0] for entry in entries for argument in entry[1])}
+    names = (argument[0] for entry in entries for argument in entry[1])
+    taken = {*keys.values(), *(name for name in names if name in (parameters or ()))}
     if isinstance(parameters, Checkpoint):
         parameters.check(library.expectations(), taken)
     else:

@@ -62,12 +62,16 @@ private:
   rt::Gguf index;
 };
 
-void checkUnread(const nb::bytes &expectations, const nb::bytes &tensor, bool isInGguf) {
-  if (rt::Expectations(expectations.c_str()).mayLeaveUnread(tensor.c_str(), isInGguf))
-    return;
-  rt::Message cause;
-  rt::Expectations::refuseUnread(tensor.c_str(), cause);
-  raise("Error", cause.text());
+void checkUnread(const nb::bytes &expectations, const nb::list &unread, bool isInGguf,
+                 const nb::list &taken) {
+  std::vector<const char *> names;
+  for (nb::handle name : taken)
+    names.push_back(nb::cast<nb::bytes>(name).c_str());
+  rt::Expectations expected(expectations.c_str());
+  for (nb::handle name : unread)
+    if (rt::Message cause; !expected.checkUnread(nb::cast<nb::bytes>(name).c_str(), isInGguf,
+                                                 names.data(), names.size(), cause))
+      raise("Error", cause.text());
 }
 
 } // namespace

@@ -29,9 +29,14 @@ public:
   bool check(const Expectations &expected, IsTaken isTaken, Message &error) const {
     if (!checkKeys(expected, error))
       return false;
+    List<const char *> taken;
+    List<const Entry *> unread;
     for (const Entry &entry : entries)
-      if (!expected.mayLeaveUnread(entry.name, isInGguf(entry)) && !isTaken(entry.name))
-        return Expectations::refuseUnread(entry.name, error);
+      if (!(isTaken(entry.name) ? taken.add(entry.name) : unread.add(&entry)))
+        return error.add("out of memory");
+    for (const Entry *entry : unread)
+      if (!expected.checkUnread(entry->name, isInGguf(*entry), taken.begin(), taken.size(), error))
+        return false;
     return true;
   }
 

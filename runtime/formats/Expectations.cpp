@@ -1,5 +1,6 @@
 #include "formats/Expectations.h"
 
+#include "formats/TensorNames.h"
 #include "kina/expectations.h"
 
 #include <fnmatch.h>
@@ -115,11 +116,17 @@ bool Expectations::checkKeys(const Gguf &file, Message &error) const {
   return true;
 }
 
-bool Expectations::mayLeaveUnread(const char *tensor, bool isInGguf) const {
-  bool isWhole = isInGguf;
+bool Expectations::expectsAll() const {
+  const char *rest = text;
+  for (Line line; line.take(rest);)
+    if (line.kind == expects::kWhole)
+      return true;
+  return false;
+}
+
+bool Expectations::excuses(const char *tensor) const {
   const char *rest = text;
   for (Line line; line.take(rest);) {
-    isWhole |= line.kind == expects::kWhole;
     if (line.kind != expects::kUnread)
       continue;
     Message pattern;
@@ -127,13 +134,20 @@ bool Expectations::mayLeaveUnread(const char *tensor, bool isInGguf) const {
     if (fnmatch(pattern.text(), tensor, 0) == 0)
       return true;
   }
-  return !isWhole;
+  return false;
 }
 
-bool Expectations::refuseUnread(const char *tensor, Message &error) {
-  return error.add("the program does not use its tensor '%s', so it would compute another model; "
-                   "if that is meant, compile with --ignore-tensors=PATTERN",
-                   tensor);
+bool Expectations::checkUnread(const char *tensor, bool isInGguf, const char *const *taken,
+                               size_t count, Message &error) const {
+  bool isWhole = isInGguf || expectsAll();
+  const char *relative = isWhole ? nullptr : findRelative(tensor, taken, count);
+  if ((!isWhole && !relative) || excuses(tensor))
+    return true;
+  error.add("the program does not use its tensor '%s'", tensor);
+  if (relative)
+    error.add(", though it uses '%s'", relative);
+  return error.add(", so it would compute another model; if that is meant, compile with "
+                   "--ignore-tensors=PATTERN");
 }
 
 } // namespace kina::rt

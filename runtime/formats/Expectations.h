@@ -12,10 +12,14 @@ public:
 
   /// If any key is expected, so must be each that begins with the name of the file's architecture.
   bool checkKeys(const Gguf &file, Message &error) const;
-  bool mayLeaveUnread(const char *tensor, bool isInGguf) const;
-  static bool refuseUnread(const char *tensor, Message &error);
+  /// Fails unless a program that takes the `count` tensors of `taken` may pass over `tensor`.
+  bool checkUnread(const char *tensor, bool isInGguf, const char *const *taken, size_t count,
+                   Message &error) const;
 
 private:
+  bool expectsAll() const;
+  bool excuses(const char *tensor) const;
+
   const char *text;
 };
 

@@ -33,12 +33,13 @@ bool TensorFile::check(const Expectations &expected, const char *const *names, s
                        Message &error) const {
   if (!expected.checkKeys(gguf, error))
     return false;
-  for (size_t i = 0; i < gguf.size(); ++i) {
+  for (size_t i = 0; i < (isGguf ? gguf.size() : index.size()); ++i) {
+    const char *name = isGguf ? gguf.name(i) : index.name(i);
     bool isTaken = false;
     for (size_t j = 0; j < count && !isTaken; ++j)
-      isTaken = strcmp(names[j], gguf.name(i)) == 0;
-    if (!isTaken && !expected.mayLeaveUnread(gguf.name(i), /*isInGguf=*/true))
-      return Expectations::refuseUnread(gguf.name(i), error);
+      isTaken = strcmp(names[j], name) == 0;
+    if (!isTaken && !expected.checkUnread(name, isGguf, names, count, error))
+      return false;
   }
   return true;
 }

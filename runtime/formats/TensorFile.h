@@ -14,7 +14,7 @@ public:
   bool open(const char *path, Message &error);
   /// Fails unless the tensor has the type of `wanted`, or widens to it. Its data is ignored.
   bool find(const char *name, const TensorView &wanted, StoredTensor &tensor, Message &error) const;
-  /// Fails for a GGUF file that is not what a program expects, which takes the tensors `names`.
+  /// Fails for a file that is not what a program expects, which takes the tensors `names`.
   bool check(const Expectations &expected, const char *const *names, size_t count,
              Message &error) const;
   InputFile &input() { return file; }

@@ -17,6 +17,14 @@ bool isSignless(const kina_parameter &parameter) {
          !(parameter.flags & KINA_PARAMETER_SIGNED);
 }
 
+bool namesArgument(const kina_library &library, const char *name) {
+  for (int32_t entry = 0; entry < library.entry_count; ++entry)
+    for (int32_t i = 0; i < library.entries[entry].argument_count; ++i)
+      if (strcmp(library.entries[entry].arguments[i].name, name) == 0)
+        return true;
+  return false;
+}
+
 struct Weights {
   ~Weights() { releaseLoans(context, copies); }
 
@@ -119,10 +127,13 @@ kina_status openWeights(kina_context *context, const char *path) {
     return status;
 
   const kina_library &library = context->program->library;
-  auto isTaken = [&](const char *name) { return weights->isTaken(name); };
+  // What each call passes may lie in the file too.
+  auto isTaken = [&](const char *name) {
+    return weights->isTaken(name) || (!isPosition(name) && namesArgument(library, name));
+  };
   bool isUsed = false;
   for (size_t i = 0; !isUsed && i < weights->checkpoint.size(); ++i)
-    isUsed = isTaken(weights->checkpoint.name(i));
+    isUsed = weights->isTaken(weights->checkpoint.name(i));
   if (!isUsed)
     cause.add("no tensor in it has the name or the position of a constant argument");
   if (!isUsed || !weights->checkpoint.check(Expectations(library.expectations), isTaken, cause))

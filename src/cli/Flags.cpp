@@ -173,7 +173,7 @@ constexpr Flag kFlags[] = {
      "constants by name: safetensors, GGUF, npz, an index or a folder",
      [](Flags &f, StringRef v) { return v.empty() ? Error::success() : add(f.parameterPaths, v); }},
     {"ignore-tensors", "PATTERN", kBuilds,
-     "tensors of a GGUF file that may go unused, such as 'blk.*'", addIgnoredTensors},
+     "tensors of a checkpoint that may go unused, such as 'blk.*'", addIgnoredTensors},
     {"constant", "LIST", kBuilds, "arguments that keep their values between calls, such as 0,3-7",
      [](Flags &f, StringRef v) { return addPositions(f.options.constants, v); }},
     {"constant-name", "NAME", kCompile, "the same for the argument of this name, if there is one",

@@ -93,7 +93,10 @@ llvm::Error Compilation::lowerToCore(Purpose purpose) {
                       : parseMlir(source);
     // A Kina file that is only for importing has no entries, and nothing wrong with it.
     isLibrary = isOnlyChecked && module && module->getBody()->empty();
-    return success(module && !isLibrary && succeeded(selectEntries(*module, options)));
+    if (!module || isLibrary)
+      return failure();
+    completeExpectations(*module, options.ignoredTensors);
+    return selectEntries(*module, options);
   };
   auto import = [&] {
     return isKina || isOnnx ? success() : importToCore(*module, !options.gradients.empty());
@@ -219,9 +222,11 @@ llvm::Expected<std::string> Compilation::emitTosa(ArrayRef<std::string> paramete
   module = parseMlir(source);
   if (!module || failed(selectEntries(*module, options)))
     return diagnostics.takeError();
+  completeExpectations(*module, options.ignoredTensors);
   for (func::FuncOp entry : entriesOf(*module))
     if (!parameterPaths.empty() && failed(embedParameters(entry, parameterPaths)))
       return diagnostics.takeError();
+  (*module)->removeAttr(kExpectsAttr);
   auto addPasses = [](OpPassManager &passes) {
     passes.addPass(createSymbolDCEPass());
     addTosaExportPasses(passes);
@@ -292,7 +297,6 @@ LogicalResult Compilation::prepareEntries() {
 LogicalResult Compilation::describeEntries() {
   // After the derivatives, which stay as wide as the program has them.
   narrowLoads(*module, sources);
-  completeExpectations(*module, options.ignoredTensors);
   bool isKina = isKinaSource(sourceFiles().front());
   for (func::FuncOp entry : entriesOf(*module)) {
     narrowArguments(entry, options.storedTypes);

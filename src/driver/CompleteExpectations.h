@@ -5,8 +5,12 @@
 
 namespace kina {
 
-/// Adds the patterns of `--ignore-tensors` to the module's expectations. Each load of a GGUF file
-/// then gets those, and leave to pass over what the other loads of its file take.
+/// Lets the parameters, and the file of each load, hold more than is taken from them: the tensors
+/// that match `ignoredTensors`, and those that the source names elsewhere, even in an entry
+/// that is not compiled. Each load of a GGUF file also gets the module's own expectations.
 void completeExpectations(ModuleOp module, ArrayRef<std::string> ignoredTensors);
+
+/// Lets the parameters of the module's entries hold the arguments of `others` too.
+void expectArgumentsOf(ModuleOp module, ArrayRef<func::FuncOp> others);
 
 } // namespace kina

@@ -2,6 +2,7 @@
 
 #include "autodiff/Autodiff.h"
 #include "core/Entry.h"
+#include "driver/CompleteExpectations.h"
 #include "support/TensorFiles.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -44,6 +45,9 @@ LogicalResult selectEntries(ModuleOp module, const CompileOptions &options) {
   for (func::FuncOp entry : entries)
     entry.setPrivate();
   chosen.setPublic();
+  // Entries may share one checkpoint.
+  llvm::erase(entries, chosen);
+  expectArgumentsOf(module, entries);
   return success();
 }
 

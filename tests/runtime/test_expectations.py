@@ -104,6 +104,80 @@ def test_other_formats_may_hold_more_unless_the_program_expects_all(built):
         run_model(built, ["./program", path], [None], [W])
 
 
+V = "tensor<F32, [4]>"
+LAYER = f"{{q: {{weight: {V}}}}}"
+NETWORK = f"{{layers: ({LAYER}; 2)}}"
+SUM = "p.layers.0.q.weight + p.layers.1.q.weight"
+TAKES_LAYERS = f"fn(p: {NETWORK}) {{ {SUM} }}"
+LOADS_LAYERS = f'let {{p}} = load<{{p: {NETWORK}}}>("w.safetensors") in {SUM}'
+HARMLESS = [
+    "p.pooler.weight",
+    "p.pooler.bias",
+    "p.position_ids",
+    "p.layers.1.q.num_batches_tracked",
+    "p.layers.1.bias",  # As GPT-2 calls its mask.
+    "optimizer.p.layers.2.q.weight",
+]
+
+
+def write_layers(folder, *extras):
+    tensors = dict.fromkeys(["p.layers.0.q.weight", "p.layers.1.q.weight", *HARMLESS, *extras], W)
+    write_safetensors(folder / "w.safetensors", tensors)
+    np.savez(folder / "w.npz", **tensors)
+    return tensors
+
+
+@pytest.fixture(scope="module")
+def layered(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("layers")
+    kina("compile", "-", "--constant=0,1", "-o", "model.so", input=TAKES_LAYERS, cwd=folder)
+    kina("compile", "-", "-o", "loads.so", input=LOADS_LAYERS, cwd=folder)
+    build(folder, SOURCES / "run_model.c", "model.so")
+    return folder
+
+
+def test_a_checkpoint_may_hold_what_is_no_part_of_the_network(layered):
+    for parameters in (write_layers(layered), layered / "w.npz"):
+        assert (package.load(layered / "model.so", parameters=parameters)() == 2 * W).all()
+    assert (run_model(layered, ["./program", "w.safetensors"], [None] * 2, [W])[0] == 2 * W).all()
+    for arguments in (["loads.so"], ["model.so", "--parameters=w.safetensors"]):
+        assert "4xf32=0 2 4 6" in kina("run", *arguments, cwd=layered).stdout
+
+
+@pytest.mark.parametrize(
+    "extra",
+    ["p.layers.2.q.weight", "p.layers.10.q.weight", "p.layers.1.q.bias", "p.layers.0.norm.weight"],
+)
+def test_a_larger_network_is_refused(extra, layered):
+    tensors, cause = write_layers(layered, extra), f"its tensor '{extra}', though it uses 'p.layers"
+    for arguments, text in [
+        (["compile", "-", "--parameters=w.safetensors", "-o", "no.so"], TAKES_LAYERS),
+        (["run", "model.so", "--parameters=w.npz"], ""),
+        (["run", "-", "--target=ref"], LOADS_LAYERS),
+        (["run", "loads.so"], ""),
+    ]:
+        assert cause in kina(*arguments, input=text, cwd=layered, status=1).stderr
+    with pytest.raises(AssertionError, match=cause):
+        run_model(layered, ["./program", "w.safetensors"], [None] * 2, [W])
+    for parameters in (tensors, layered / "w.npz", layered / "w.safetensors"):
+        with pytest.raises(package.Error, match=cause):
+            package.load(layered / "model.so", parameters=parameters)
+
+
+def test_a_program_may_take_part_of_a_network(tmp_path):
+    tensors, flag = write_layers(tmp_path, "p.layers.2.q.weight"), "--ignore-tensors=*.2.*"
+    last = f"{{layers: ((), (), {LAYER})}}"
+    loads_last = f'load<{{p: {last}}}>("w.safetensors")'
+    for text, flags in [
+        (TAKES_LAYERS, ["--parameters=w.safetensors", flag]),
+        (LOADS_LAYERS, [flag]),
+        (f"{{main: {TAKES_LAYERS}, rest: fn(p: {last}) {{ 1 }}}}", ["--parameters=w.npz"]),
+        (f"{{main: fn() {{ {LOADS_LAYERS} }}, rest: fn() {{ {loads_last} }}}}", []),
+    ]:
+        assert "4xf32=0 2 4 6" in kina("run", "-", *flags, input=text, cwd=tmp_path).stdout
+    assert (package.compile(TAKES_LAYERS, parameters=tensors, flags=[flag])() == 2 * W).all()
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

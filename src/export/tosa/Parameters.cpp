@@ -1,6 +1,7 @@
 #include "export/tosa/Parameters.h"
 
 #include "core/Entry.h"
+#include "core/Expectations.h"
 #include "import/common/Constants.h"
 #include "import/torch/Dialect.h"
 #include "import/tosa/Dialect.h"
@@ -74,10 +75,12 @@ LogicalResult embedParameters(func::FuncOp function, ArrayRef<std::string> paths
     return report(listed.takeError());
   llvm::StringSet<> available(llvm::from_range, *listed);
   std::vector<std::string> names;
+  std::vector<Parameter> arguments;
   SmallVector<WantedElement> wanted;
   BitVector embedded(function.getNumArguments());
   for (BlockArgument argument : function.getArguments()) {
     std::string name = nameOf(function, argument);
+    arguments.emplace_back().name = name;
     if (name.empty() || !available.contains(name))
       name = std::to_string(argument.getArgNumber());
     if (!available.contains(name))
@@ -87,6 +90,9 @@ LogicalResult embedParameters(func::FuncOp function, ArrayRef<std::string> paths
     embedded.set(argument.getArgNumber());
   }
   if (llvm::Error error = checkPositions(*listed, names))
+    return report(std::move(error));
+  if (llvm::Error error =
+          checkExpectations(paths, expectationsOf(function->getParentOp()).c_str(), arguments))
     return report(std::move(error));
   llvm::Expected<std::vector<Tensor>> values = readCheckpoint(paths, names, wanted);
   if (!values)
