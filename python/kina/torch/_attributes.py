@@ -14,9 +14,8 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from kina._errors import CompileError
 
-aten = torch.ops.aten
 # Doing one of these again changes nothing, so `self.mean = self.mean.to(x)` keeps no state.
-_CONVERSIONS = (aten.to, aten.type_as, aten.contiguous, aten.detach, aten.clone, aten.alias)
+CONVERSIONS = ("to", "type_as", "contiguous", "detach", "clone", "alias", "float", "double")
 _REGISTERED = set(vars(torch.nn.Module()))
 
 # Values, by their module and their name in it.
@@ -38,6 +37,13 @@ def without_hidden_state(module: torch.nn.Module, trace: Trace) -> ExportedProgr
             except Exception:
                 pass
     return program
+
+
+def hidden_state_error(owner: str, attribute: str) -> CompileError:
+    return CompileError(
+        f"{owner} keeps state in 'self.{attribute}', which an export would freeze; make it a "
+        "buffer with register_buffer"
+    )
 
 
 def _checked(
@@ -73,10 +79,7 @@ def _checked(
     read = {_memory(program.constants[constants[name]]) for name in used & constants.keys()}
     for (owner, name), tensors in replaced.items():
         if any(_memory(x) in read for x in tensors if not isinstance(x, torch.nn.Parameter)):
-            raise CompileError(
-                f"{type(owner).__name__} keeps state in 'self.{name}', which an export would "
-                "freeze; make it a buffer with register_buffer"
-            )
+            raise hidden_state_error(type(owner).__name__, name)
     return program, grown
 
 
@@ -115,7 +118,7 @@ def _unconverted(tensor: torch.Tensor) -> Any:
     if not (slot := mode and get_proxy_slot(tensor, mode.tracer, None)):
         return None
     node = slot.proxy.node
-    while getattr(node.target, "overloadpacket", None) in _CONVERSIONS:
+    while getattr(node.target, "_opname", None) in CONVERSIONS:
         node = node.args[0]
     if node.op != "get_attr":
         return None

@@ -14,17 +14,14 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from kina import _files, _safetensors
 from kina._arrays import to_numpy
 from kina._errors import CompileError
+from kina.torch._assignments import refuse_assigned_constants
 from kina.torch._attributes import without_hidden_state
 from kina.torch._decompose import for_export
 from kina.torch._graph import RANDOM_BITS, Argument, Function, write_function
+from kina.torch._lost_gradients import OF_PROGRAM, lost_gradients
 from kina.torch._quantized import drop_zero_points_of_zero
 from kina.torch._resizing import settle_exported_factors
-from kina.torch._tracing import (
-    custom_functions,
-    traceable_experts,
-    true_result_types,
-    whole_recurrent_layers,
-)
+from kina.torch._tracing import traceable_experts, true_result_types, whole_recurrent_layers
 
 _WEIGHT_KINDS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 
@@ -59,9 +56,9 @@ def export(
     outputs other than None, then the new value of each buffer or input that the model changes.
     Such a buffer is the function's state, and such an input is donated.
     """
-    custom: list[str] = []
     if isinstance(model, ExportedProgram):
-        program = model
+        program, losses = model, [OF_PROGRAM]
+        refuse_assigned_constants(program)
     else:
         module = model if isinstance(model, torch.nn.Module) else _as_module(model)
         args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
@@ -69,7 +66,7 @@ def export(
             whole_recurrent_layers(),
             true_result_types(),
             traceable_experts(),
-            custom_functions() as custom,
+            lost_gradients(module) as losses,
         ):
             program = without_hidden_state(
                 module,
@@ -84,8 +81,9 @@ def export(
     drop_zero_points_of_zero(program)
 
     function = Function(program.graph_module, [], _results(program), {}, program.range_constraints)
-    function.lost_backward = next(iter(custom), None)
+    function.lost_gradients = next(iter(losses), None)
     parameters = _add_arguments(function, program)
+    function.unused_weights = [name for name in program.state_dict if name not in parameters]
     _add_random_state(function, parameters)
     exported = Exported(write_function(function), parameters)
     if path is not None:

@@ -100,8 +100,10 @@ class Function:
     ranges: Mapping[Any, Any] = field(default_factory=dict)
     # The name of a last argument and result: the state that `RANDOM_BITS` draws from.
     random_state: str | None = None
-    # A `torch.autograd.Function` of which the graph has only the forward.
-    lost_backward: str | None = None
+    # Why the graph's derivative may not be the model's, and what to do, as an error says that.
+    lost_gradients: str | None = None
+    # The model's weights that are not arguments, which its checkpoint may hold all the same.
+    unused_weights: Sequence[str] = ()
 
 
 @dataclass
@@ -151,8 +153,10 @@ def write_function(function: Function) -> str:
     )
     header = f"func.func @main({','.join(declarations)}) -> ({result_types})"
     attributes = SOURCE_LOCATIONS
-    if function.lost_backward:
-        attributes += f", kina.lost_backward = {string_literal(function.lost_backward)}"
+    if function.lost_gradients:
+        attributes += f", kina.lost_gradients = {string_literal(function.lost_gradients)}"
+    if unused := ", ".join(map(string_literal, function.unused_weights)):
+        attributes += f", kina.unused_weights = [{unused}]"
     return f"{header} attributes {{{attributes}}} {{\n{text.body()}\n}}\n"
 
 

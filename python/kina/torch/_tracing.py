@@ -48,23 +48,6 @@ def traceable_experts() -> contextlib.AbstractContextManager[Any]:
     return mock.patch.object(module, "_can_use_grouped_mm", return_value=False)
 
 
-@contextlib.contextmanager
-def custom_functions() -> Iterator[list[str]]:
-    """Collects the name of each `torch.autograd.Function` that runs, which a trace forgets."""
-    names: list[str] = []
-    # Even an `apply` that was looked up long ago goes on to this class's.
-    base: Any = torch.autograd.Function.__base__
-
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        # PyTorch's own, such as a checkpoint's, have the derivative of their forward.
-        if not cls.__module__.startswith("torch."):
-            names.append(cls.__qualname__)
-        return super(base, cls).apply(*args, **kwargs)
-
-    with mock.patch.object(base, "apply", classmethod(apply), create=True):
-        yield names
-
-
 def add_missing_examples(module: GraphModule) -> None:
     """PyTorch leaves a random op that a checkpoint repeats without one."""
     for node in module.graph.find_nodes(op="call_function", target=run_with_rng_state):

@@ -7,9 +7,8 @@ namespace kina {
 
 std::string findLostGradientRules(ModuleOp source) {
   for (auto function : source.getOps<func::FuncOp>())
-    if (auto name = function->getAttrOfType<StringAttr>("kina.lost_backward"))
-      return "an export that has lost the backward of " + name.str() +
-             "; use torch.compile, or write that function with detach";
+    if (auto reason = function->getAttrOfType<StringAttr>("kina.lost_gradients"))
+      return reason.str();
   if (source->hasAttr("kina.keeps_gradient_rules"))
     return "";
   auto hasJaxAttribute = [](DictionaryAttr attributes) {

@@ -257,6 +257,58 @@ def test_a_lost_backward_refuses_a_gradient():
     assert "apply" not in vars(torch.autograd.Function.__base__)
 
 
+def test_a_lost_no_grad_refuses_a_gradient():
+    def stopped(x):
+        with torch.no_grad():
+            target = x * 2
+        return (x * target).sum()
+
+    x = torch.randn(3)
+    with torch.no_grad():
+        lost, plain = (kina.torch.export(f, (x,)).text for f in (stopped, nn.Tanh()))
+    with pytest.raises(kina.CompileError, match="torch.no_grad; export it with gradients enabled"):
+        kina.compile(lost, grad=[0])
+    assert_close(kina.compile(plain, grad=[0])(x)[1], 1 - x.tanh() ** 2)
+
+
+def test_an_exported_program_refuses_a_gradient():
+    x = torch.randn(3)
+    text = kina.torch.export(torch.export.export(nn.Tanh(), (x,))).text
+    assert_close(kina.compile(text)(x), x.tanh())
+    with pytest.raises(kina.CompileError, match="ExportedProgram.*export the module itself"):
+        kina.compile(text, grad=[0])
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_state_in_an_exported_program_is_refused():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = torch.full([3], 2.0)
+
+        def forward(self, x):
+            if len(x) > 3:
+                self.scale = torch.full([len(x)], 2.0)
+            self.scale = self.scale.to(x)
+            return x * self.scale
+
+    x = torch.randn(3)
+    program = torch.export.export(nn.Sequential(Keeper(torch.ones(3), torch.add)), (x,))
+    with pytest.raises(kina.CompileError, match=r"Keeper .* 'self\.h'.* register_buffer"):
+        kina.torch.export(program)
+    program = kina.torch.export(torch.export.export(Scaled(), (x,)))
+    assert_close(kina.compile(program.text, parameters=program.parameters)(x), 2 * x)
+
+
+def test_an_export_takes_its_own_models_weights_and_no_deeper_ones():
+    layer, x = nn.Linear(3, 3), torch.randn(3)
+    tied, deeper = nn.Sequential(layer, layer), nn.Sequential(layer, layer, layer)
+    text = kina.torch.export(tied, (x,)).text
+    assert_close(kina.compile(text, parameters=tied.state_dict())(x), tied(x))
+    with pytest.raises(kina.Error, match=r"does not use its tensor '2\.bias'"):
+        kina.compile(text, parameters=deeper.state_dict())
+
+
 def test_running_statistics_add_nothing_to_a_gradient():
     model, x = nn.Sequential(nn.BatchNorm1d(2), nn.Tanh()), torch.randn(5, 2)
     program = kina.torch.export(model, (x,))
