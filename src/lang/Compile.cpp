@@ -1,6 +1,7 @@
 #include "core/Inline.h"
 #include "lang/Inspection.h"
 #include "lang/elaborate/Elaborator.h"
+#include "lang/elaborate/FitChecks.h"
 #include "lang/elaborate/SizeChecks.h"
 #include "support/Thread.h"
 
@@ -54,6 +55,7 @@ static OwningOpRef<ModuleOp> elaborateProgram(Reporter &reporter, MLIRContext &c
   if (failed(checkInlinedSize(*e.module, entryBlocksOf(*e.module))))
     return nullptr;
   checkSizeProducts(*e.module);
+  checkFits(*e.module);
   return std::move(e.module);
 }
 

@@ -73,6 +73,31 @@ def test_the_run_checks_dynamic_sizes(target, body, message):
     assert (message or "size 0 of `y` is 3, but `n` is 2") in errors
 
 
+@pytest.mark.parametrize(
+    ("body", "good", "result", "bad", "message"),
+    [
+        ("x[:1] + n", 255, "1xui8=255", 256, "256 does not fit in `U8`"),
+        ("x[0] + (n - 5)", 5, "ui8=0", 4, "-1 does not fit in `U8`"),
+        ("cast<I8>(0) + (0 - n)", 128, "i8=-128", 129, "-129 does not fit in `I8`"),
+        ("cast<U64>(0) + (n - 5)", 6, "ui64=1", 4, "-1 does not fit in `U64`"),
+        ("n * n", 46340, "i32=2147395600", 46341, "2147488281 does not fit in `I32`"),
+        ("pad(x[:0], [0], [1], n)", 255, "1xui8=255", 256, "256 does not fit"),
+        ("x[0] + (if n > 1 then 100 else 1) * 3", 1, "ui8=3", 2, "300 does not fit"),
+        ("x[:1] + (fn(y) { y })(where(x[:1] == 0, n, 1))", 9, "1xui8=9", 300, "300 does not"),
+        ("map(x[:1], fn(y) { y + where(y == 0, 2, 1) * n })", 9, "1xui8=18", 128, "256 does not"),
+    ],
+)
+def test_the_run_checks_that_a_constant_fits(body, good, result, bad, message):
+    program = f"fn<n>(x: tensor<U8, [n]>) {{ {body} }}"
+    assert output_of(program, f"--input={good}xui8=0", target="cpu") == [result]
+    assert message in kina("run", "-", f"--input={bad}xui8=0", input=program, status=1).stderr
+
+
+def test_a_size_that_is_cast_or_unused_need_not_fit():
+    program = "fn<n>(x: tensor<U8, [n]>) { let _ = x + n in cast<U8>(n) }"
+    assert output_of(program, "--input=300xui8=0", target="ref") == ["ui8=44"]
+
+
 def test_dynamic_slices_and_loops(target):
     program = """fn<n>(x: tensor<I32, [n]>) {
       (x[1:] - x[:-1], x[-1], x[::-1], fold(n - 1, 0, fn(i, s) { s + x[i] }),

@@ -192,9 +192,14 @@ Ref emit(Elaborator &e, const Primitive &primitive, const Call &call, ArrayRef<E
   SmallVector<Value> inputs;
   SmallVector<AffineMap> maps;
   Sizes sizes = emitSizes(b, result.shape);
-  for (auto [argument, element] : llvm::zip_equal(call.arguments, elements)) {
-    if (isa<NumberTerm>(argument.term))
+  // Outside the body, where the run can check that they fit.
+  SmallVector<Value> dynamicSizes(call.size());
+  for (auto [argument, element, size] : llvm::zip_equal(call.arguments, elements, dynamicSizes)) {
+    if (const auto *number = dyn_cast<NumberTerm>(argument.term)) {
+      if (isInteger(element) && extremesOf(number).hasUnknown)
+        size = emitNumber(e, *number, element);
       continue;
+    }
     const TensorTerm *array = settle(e, argument, element);
     inputs.push_back(array->value);
     maps.push_back(broadcastMap(array->value, sizes));
@@ -202,9 +207,12 @@ Ref emit(Elaborator &e, const Primitive &primitive, const Call &call, ArrayRef<E
   auto body = [&](ValueRange read) {
     SmallVector<Value> operands;
     size_t next = 0;
-    for (auto [argument, element] : llvm::zip_equal(call.arguments, elements)) {
+    for (auto [argument, element, size] : llvm::zip_equal(call.arguments, elements, dynamicSizes)) {
       const auto *number = dyn_cast<NumberTerm>(argument.term);
-      operands.push_back(number ? emitNumber(e, *number, element) : read[next++]);
+      if (size)
+        operands.push_back(size);
+      else
+        operands.push_back(number ? emitNumber(e, *number, element) : read[next++]);
     }
     return SmallVector<Value>{primitive.emit(b, operands, signOf(elements.back()))};
   };
@@ -267,6 +275,8 @@ Ref apply(Elaborator &e, const Primitive &primitive, const Call &call) {
   if (isChoice && freedom != Freedom::Fixed) {
     result->choice = {call[0].term, call[1].term, call[2].term};
     result->extremes = extremesOf(call[1].term) | extremesOf(call[2].term);
+  } else {
+    result->extremes.hasUnknown = result->freedom != Freedom::Fixed && element == Element::I64;
   }
   return emit(e, primitive, call, elements, *result);
 }

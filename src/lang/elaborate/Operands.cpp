@@ -2,6 +2,7 @@
 
 #include "core/build/Dims.h"
 #include "lang/builtins/Builtins.h"
+#include "lang/elaborate/FitChecks.h"
 #include "support/Limits.h"
 
 namespace kina::lang {
@@ -61,7 +62,7 @@ Value emitNumber(Elaborator &e, const NumberTerm &number, Element element) {
   if (number.decimal)
     return e.b.scalar(type, *number.decimal);
   if (!number.integer.isStatic())
-    return convert(e.b, e.b.index(number.integer.emit(e.b)), type);
+    return convert(e.b, mustFit(e.b, e.b.index(number.integer.emit(e.b)), element), type);
   return isFloat(element) ? e.b.scalar(type, double(*number.integer))
                           : e.b.integer(type, *number.integer);
 }
@@ -72,10 +73,12 @@ static Value valueAs(Elaborator &e, Ref leaf, Element element) {
   const auto *array = cast<TensorTerm>(leaf);
   if (array->element == element)
     return array->value;
-  if (array->rank())
-    return convertElements(e.b, array->value, e.typeOf(element), Sign::Signed, signOf(element));
-  return e.b.toTensor(
-      convert(e.b, e.b.toScalar(array->value), e.typeOf(element), Sign::Signed, signOf(element)));
+  auto narrow = [&](ValueRange x) {
+    Value wide = array->extremes.hasUnknown ? mustFit(e.b, x[0], element) : x[0];
+    return convert(e.b, wide, e.typeOf(element), Sign::Signed, signOf(element));
+  };
+  return array->rank() ? e.b.elementwise(array->value, narrow)
+                       : e.b.toTensor(narrow(e.b.toScalar(array->value)));
 }
 
 const TensorTerm *freeArray(Elaborator &e, Ref leaf, Element wide, Freedom freedom) {

@@ -88,6 +88,8 @@ Place placeOf(Ref leaf) {
 Extremes extremesOf(Ref leaf) {
   if (const auto *array = dyn_cast<TensorTerm>(leaf))
     return array->extremes;
+  if (const auto *number = dyn_cast<NumberTerm>(leaf); number && !number->integer.isStatic())
+    return {.hasUnknown = true};
   int64_t value = constantOf(leaf).value_or(0);
   return {std::min<int64_t>(value, 0), value > INT8_MAX ? value : 0};
 }
@@ -129,7 +131,8 @@ void appendKey(Ref term, llvm::raw_ostream &key) {
   key << '(' << int(term->kind) << ':';
   if (const auto *array = dyn_cast<TensorTerm>(term)) {
     key << int(array->element) << ' ' << int(array->place) << int(array->freedom) << ' ';
-    key << array->extremes.lowest << ' ' << array->extremes.highest << ' ';
+    key << array->extremes.lowest << ' ' << array->extremes.highest << ' '
+        << array->extremes.hasUnknown;
     for (const Size &size : array->shape)
       size.appendKey(key);
   } else if (const auto *number = dyn_cast<NumberTerm>(term)) {

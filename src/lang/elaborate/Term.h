@@ -77,9 +77,12 @@ struct Frame {
 /// as 0, so that they need no instances of their own.
 struct Extremes {
   int64_t lowest = 0, highest = 0;
+  /// Whether there are others too, which only the run can tell.
+  bool hasUnknown = false;
 
   Extremes operator|(Extremes other) const {
-    return {std::min(lowest, other.lowest), std::max(highest, other.highest)};
+    return {std::min(lowest, other.lowest), std::max(highest, other.highest),
+            hasUnknown || other.hasUnknown};
   }
   bool operator==(const Extremes &) const = default;
 };
