@@ -9,7 +9,6 @@ import math
 import statistics
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -108,8 +107,7 @@ def workloads() -> dict[str, Workload]:
 
 def on_file(work: Workload, threads: int) -> dict[str, timing.Call]:
     path = work.file()
-    with warnings.catch_warnings(action="ignore", category=kina.CompileWarning):
-        function = kina.compile(path, threads=threads, precision=work.precision)
+    function = kina.compile(path, threads=threads, precision=work.precision)
     arguments = [work.inputs[each.name] for each in function.arguments]
     calls: dict[str, timing.Call] = {
         "kina": functools.partial(function, *arguments),
@@ -151,6 +149,7 @@ def main() -> None:
     for name in options.names:
         calls, tolerance = prepare(name, options.threads)
         got, want = (timing.to_numpy(calls[each]()) for each in ("kina", "ort"))
+        got = got[: len(want)]  # A model with random ops also gives its next seed.
         error = f"{timing.check(got, want, tolerance):.0e}" if tolerance else "see onnx_pieces"
         print(f"{name} (error {error})", end="")
         if options.rounds:

@@ -38,6 +38,9 @@ def test_weights_may_be_replaced(layer):
     assert_close(package.compile(layer, parameters={"b": 2 * B})(X, SHIFT)[0], X @ W.T + 2 * B)
     with pytest.raises(ValueError, match="no weight or input 'bias'"):
         package.compile(layer, parameters={"bias": B})
+    np.savez(misspelt := layer.with_suffix(".npz"), w=W, c=B)
+    errors = kina("bench", layer, f"--parameters={misspelt}", status=1).stderr
+    assert "does not use its tensor 'c'" in errors
 
 
 def test_a_weight_that_gives_a_shape_may_not_change(tmp_path):
@@ -160,9 +163,12 @@ def test_random_numbers_follow_from_a_seed(tmp_path):
     text = """(float[n] x) => (float[] a, float[] b) {
       a = RandomNormalLike<mean = 3.0, scale = 2.0>(x) b = RandomUniformLike(x) }"""
     path, x = save(tmp_path, text), np.zeros(20000, np.float32)
-    with pytest.warns(package.CompileWarning, match="kina_seed"):
-        (a, b), (other, _) = (
-            package.compile(path, parameters={"kina_seed": np.array(seed)})(x) for seed in (1, 2)
-        )
-    moments = [a.mean(), a.std(), b.mean(), np.corrcoef(a, b)[0, 1], np.corrcoef(a, other)[0, 1]]
-    np.testing.assert_allclose(moments, [3, 2, 0.5, 0, 0], atol=0.05)
+    f = package.compile(path, parameters={"kina_seed": np.array(1)})
+    (a, b, _), (second, *_) = f(x), f(x)
+    f.state["kina_seed"] = np.array(2)
+    correlations = np.corrcoef([a, b, second, f(x)[0]])[np.triu_indices(4, 1)]
+    np.testing.assert_allclose([a.mean(), a.std(), b.mean()], [3, 2, 0.5], atol=0.05)
+    np.testing.assert_allclose(correlations, 0, atol=0.05)
+    f.state.reset()
+    assert_close(f(x)[0], a)
+    assert_close(run_file(path, [x], 3, target="ref")[0], package.compile(path)(x)[0])

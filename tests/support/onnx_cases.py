@@ -95,6 +95,7 @@ def run_case(case: Case, target: str) -> tuple[str, str]:
             (folder / "m.onnx").write_bytes(model)
             command = [KINA, "run", folder / "m.onnx", *target_flags(target)]
             command += raw_file_flags(folder, inputs, len(wanted)) if can_run else []
+            command += ["--output="] if can_run and RANDOM.search(case.name) else []  # Its seed.
             done = subprocess.run(
                 command, capture_output=True, text=True, env=environment(None), timeout=120
             )

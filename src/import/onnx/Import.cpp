@@ -1,9 +1,11 @@
 #include "import/onnx/Import.h"
 
 #include "core/Entry.h"
+#include "core/Expectations.h"
 #include "import/common/Entries.h"
 #include "import/onnx/Rules.h"
 #include "import/torch/Lower.h"
+#include "kina/expectations.h"
 #include "support/Limits.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -119,11 +121,8 @@ public:
       TensorSpec type = cantFail(storedTypeOf(tensor));
       t.defineWeight(tensor, addArgument(weightName(tensor), type.sizes, type.element, true));
     }
-    if (drawsRandomNumbers(model)) {
+    if (drawsRandomNumbers(model))
       t.seed = addArgument(kSeedName, {}, KINA_I64, true);
-      emitWarning(entry.getLoc()) << "its random numbers follow from the weight '" << kSeedName
-                                  << "', so every call draws the same until that changes";
-    }
     equateNamedSizes(inputs);
     finish(t.run(model.graph));
     return failure(g.hasFailed);
@@ -162,6 +161,14 @@ private:
     }
   }
 
+  /// Each call leaves a new seed for the next, as the result at `position`.
+  void keepSeedAsState(unsigned position) {
+    NamedAttrList attributes(argumentAttributes.back());
+    attributes.set(kStateAttr, g.b.getUnitAttr());
+    attributes.set(kDonatedAttr, g.b.getI64IntegerAttr(position));
+    argumentAttributes.back() = attributes.getDictionary(entry.getContext());
+  }
+
   void finish(ArrayRef<Datum> outputs) {
     t.enter("output", "");
     Values results;
@@ -170,6 +177,11 @@ private:
       g.require(output.tensor.value != nullptr, "'" + declared.name + "' is not a tensor");
       results.push_back(output.tensor.value);
       attributes.push_back(attributesOf(declared.name, false));
+    }
+    if (t.seed.value) {
+      keepSeedAsState(results.size());
+      results.push_back(threefry(t.seed, t.drawCount++).value);
+      attributes.push_back(attributesOf(kSeedName, false));
     }
     if (g.hasFailed)
       return;
@@ -204,6 +216,8 @@ llvm::Expected<Imported> importModel(llvm::MemoryBufferRef source,
   context.getOrLoadDialect("torch");
   Location location = FileLineColLoc::get(&context, model->path, 0, 0);
   Imported imported{ModuleOp::create(location)};
+  // With a misspelt name among the parameters, the model's own weight would stay.
+  addExpectations(*imported.module, Twine(rt::expects::kWhole) + "\n");
   auto entry = func::FuncOp::create(location, "main", FunctionType::get(&context, {}, {}));
   imported.module->push_back(entry);
   entry.addEntryBlock();
