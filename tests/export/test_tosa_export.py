@@ -143,6 +143,51 @@ def test_integer_arithmetic(tmp_path, dtype):
     check(tmp_path, cases, x.to(dtype), y.to(dtype))
 
 
+def test_steps_see_exact_quotients(tmp_path):
+    def cases(x, y):
+        return {
+            "floor": (x / y).floor(),
+            "trunc": x.div(y, rounding_mode="trunc"),
+            "floor_divide": x // y,
+            "cast": (x / y + 1).int(),
+            "comparison": x / y >= 7,
+            "fmod": torch.fmod(x * 1e9, y),
+            "remainder": x % (y / 8),
+        }
+
+    y = torch.arange(1.0, 201)
+    x = y * torch.tensor([[1.0], [7], [-3], [0], [1001]])
+    x = torch.cat([x, x.nextafter(torch.tensor(0.0)), torch.randn(5, 200) * 1000])
+    for target in ("ref", "cpu"):
+        check(tmp_path, cases, x, y, target=target, rtol=0, atol=0)
+
+
+def test_erfc_keeps_its_tail(tmp_path):
+    x = torch.cat([torch.linspace(-6, 9, 2001), torch.tensor([0, 12, 1e30, INF, -INF, NAN])])
+    check(tmp_path, lambda x: x.erfc(), x, target="cpu", profile=BASE, rtol=2e-6, atol=1e-45)
+
+
+@pytest.mark.parametrize(
+    ("model", "bad"),
+    [
+        (lambda x, i: F.embedding(i, x), 3),
+        (lambda x, i: F.embedding(i, x), 2**32),
+        (lambda x, i: x[i * 0, i], 4),
+        (lambda x, i: x.scatter(0, i[None], x), 3),
+        (lambda x, i: x.index_put((i,), x[0], accumulate=True), -4),
+        (lambda x, i: 7 // i, 0),
+    ],
+)
+def test_what_pytorch_refuses_is_refused(tmp_path, model, bad):
+    x = torch.randn(3, 4)
+    with pytest.raises((IndexError, RuntimeError)):
+        model(x, torch.tensor([1, bad]))
+    path = emit(tmp_path, model, (x, torch.tensor([1, 2])))
+    inputs = ["--input=3x4xf32=1", f"--input=2xi64=1 {bad}"]
+    errors = kina("run", path, "--target=ref", *inputs, status=1).stderr
+    assert re.search("is outside a dimension|divide an integer by zero", errors)
+
+
 def test_casts(tmp_path):
     def cases(real, large, whole):
         results = {

@@ -10,6 +10,15 @@ func.func @main(%x: tensor<2x2xf32>) -> tensor<2x2xf32> {
 
 // -----
 
+func.func @main(%x: tensor<2xf32>) -> tensor<f32> {
+  %empty = tensor.empty() : tensor<f32>
+  // expected-error@+1 {{starts from tensor.empty, whose elements are undefined}}
+  %0 = linalg.reduce { arith.maximumf } ins(%x : tensor<2xf32>) outs(%empty : tensor<f32>) dimensions = [0]
+  return %0 : tensor<f32>
+}
+
+// -----
+
 // expected-error@+1 {{uses the type 'memref<*xf32>', which is not supported}}
 func.func @main(%x: memref<*xf32>) {
   return

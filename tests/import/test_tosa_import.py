@@ -78,17 +78,24 @@ def test_casts(target):
 
 def test_what_tosa_leaves_undefined(target):
     g = Graph()
-    g.expect("intdiv", [i32([7, -(2**31), -7]), i32([0, -1, 2])], i32([-1, -(2**31), -3]))
+    g.expect("intdiv", [i32([-(2**31), -7]), i32([-1, 2])], i32([-(2**31), -3]))
     x, amounts = i32([-8, -8, -8, 5]), i32([32, -1, 2, 1])
     g.expect("logical_left_shift", [x, amounts], i32([0, 0, -32, 10]))
     g.expect("logical_right_shift", [x, amounts], i32([0, 0, 2**30 - 2, 2]))
     g.expect(
         "arithmetic_right_shift", [x, amounts], i32([-1, -1, -2, 2]), attributes="round = false"
     )
-    rows, wild = f32([[[1], [2], [3]]]), i32([[-5, 1, 2**31 - 1]])
-    g.expect("gather", [rows, wild], f32([[[1], [2], [3]]]))
-    g.expect("scatter", [rows, wild, -rows], f32([[[1], [-2], [3]]]))
     g.check(target)
+
+
+@pytest.mark.parametrize("index", [-1, 3, 2**31 - 1])
+def test_an_index_must_be_in_range(index):
+    rows, indices = f32([[[1], [2], [3]]]), i32([[0, 1, index]])
+    for name, operands in {"gather": [rows, indices], "scatter": [rows, indices, rows]}.items():
+        g = Graph()
+        g.expect(name, operands, rows)
+        with pytest.raises(AssertionError, match=f"index {index} is outside a dimension of size 3"):
+            g.check("cpu")
 
 
 def test_reductions(target, draw):

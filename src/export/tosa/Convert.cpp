@@ -11,8 +11,8 @@ namespace kina::to_tosa {
 static const Rules &allRules() {
   static const Rules table = [] {
     Rules rules;
-    for (auto add : {addElementwiseRules, addFunctionRules, addIndexingRules, addMovementRules,
-                     addPoolRules, addProductRules, addReductionRules})
+    for (auto add : {addDivisionRules, addElementwiseRules, addFunctionRules, addIndexingRules,
+                     addMovementRules, addPoolRules, addProductRules, addReductionRules})
       add(rules);
     return rules;
   }();

@@ -6,30 +6,6 @@
 
 namespace kina::to_tosa {
 
-static LogicalResult convertDivide(TorchOp &op) {
-  Node x = op.precise(0);
-  return op.yield(x / op.precise(1));
-}
-
-static LogicalResult convertIntegerDivide(TorchOp &op) {
-  Node x = op.computable(0);
-  if (x.isFloat() || op.word(2) != "trunc")
-    return op.refuse("it must truncate a quotient of integers");
-  return op.yield(x.apply("intdiv", op.computable(1)));
-}
-
-static LogicalResult convertRemainder(TorchOp &op) {
-  Node x = op.precise(0), y = op.precise(1);
-  if (!x.isFloat())
-    return op.yield(x - x.apply("intdiv", y) * y);
-  Node dividend = x.apply("abs"), divisor = y.apply("abs");
-  Node rest = dividend - (dividend / divisor).apply("floor") * divisor;
-  // The quotient comes from a reciprocal, so its floor may be off by one.
-  rest = select(rest < 0, rest + divisor, rest);
-  rest = select(rest >= divisor, rest - divisor, rest);
-  return op.yield(select(divisor > dividend, x, select(x < 0, -rest, rest)));
-}
-
 /// `exponent` is positive.
 static Node powerBySquaring(Node x, uint64_t exponent) {
   if (exponent == 1)
@@ -151,9 +127,6 @@ void addElementwiseRules(Rules &rules) {
       {"bitwise_not", {"t", convertBitwise}},
       {"bitwise_left_shift.Tensor", {"tt", convertShift}},
       {"bitwise_right_shift.Tensor", {"tt", convertShift}},
-      {"div.Tensor", {"ff", convertDivide}},
-      {"div.Tensor_mode", {"tts", convertIntegerDivide}},
-      {"fmod.Tensor", {"tt", convertRemainder}},
       {"pow.Tensor_Tensor", {"tt", convertPower}},
       {"relu", {"t", convertRelu}},
       {"where.self", {"ttt", convertWhere}},

@@ -66,6 +66,21 @@ static Node angle(Node y, Node x) {
 /// The other leg of a right triangle whose hypotenuse is 1.
 static Node otherLeg(Node x) { return squareRoot((1 - x) * (x + 1)); }
 
+/// `1 - erf(x)` would lose the tail. For z >= 0 it is exp(-z^2) t p(t - 1/2), with t = 2 / (2 + z),
+/// where p is a Chebyshev fit that is within 5e-8 up to z = 11. Beyond that the result is 0 in f32.
+static Node complementaryError(Node x) {
+  constexpr double kFit[] = {0.0141066127, -0.0683267489, 0.0454546064, 0.0976584405, -0.102823168,
+                             -0.172055125, 0.145736769,   0.558944106,  0.687161028,  0.510791361};
+  Node z = x.apply("abs").apply("minimum", x.like(11));
+  Node t = (z * 0.5 + 1).apply("reciprocal"), centred = t - 0.5, fit = x.like(0);
+  for (double coefficient : kFit)
+    fit = fit * centred + coefficient;
+  // `exp` would magnify the rounding of z^2, so a short part of z is squared exactly.
+  Node head = (z * 64).apply("floor") * 0x1p-6;
+  Node tail = t * fit * ((head - z) * (head + z)).apply("exp") * (-(head * head)).apply("exp");
+  return select(x < 0, 2 - tail, tail);
+}
+
 static Node roundToEven(Node x) {
   Node below = x.apply("floor"), fraction = x - below, half = below * 0.5;
   Node goesUp = (fraction > 0.5) | ((fraction == 0.5) & (half > half.apply("floor")));
@@ -86,7 +101,7 @@ void addFunctionRules(Rules &rules) {
   composed("atan", [](Node x) { return angle(x, x.like(1)); });
   composed("atanh", inverseHyperbolicTangent);
   composed("cosh", hyperbolicCosine);
-  composed("erfc", [](Node x) { return 1 - x.apply("erf"); });
+  composed("erfc", complementaryError);
   composed("expm1", expMinusOne);
   composed("log10", [](Node x) { return x.apply("log") * std::numbers::log10e; });
   composed("log1p", logOnePlus);

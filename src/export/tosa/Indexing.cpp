@@ -1,9 +1,25 @@
-// Gathers and scatters, as TOSA's one of each.
+// Gathers and scatters, as TOSA's one of each. TOSA has no assertion, but it requires the indices
+// of those ops to be in range. So an index that PyTorch would refuse must reach one of them out of
+// range.
 #include "export/tosa/TorchOp.h"
 
 namespace kina::to_tosa {
 
-static Node asI32(Node indices) { return indices.to(indices.b->getI32Type()); }
+static Node asI32(Node indices) {
+  // One that was just widened fits.
+  Operation *maker = indices.value.getDefiningOp();
+  if (indices.element().isInteger(64) && !indices.constant() &&
+      !(maker && maker->getName().getStringRef() == "tosa.cast"))
+    indices =
+        indices.apply("maximum", indices.like(INT32_MIN)).apply("minimum", indices.like(INT32_MAX));
+  return indices.to(indices.b->getI32Type());
+}
+
+/// The same indices, read from a table of all the valid ones.
+static Node requiredBelow(Node indices, int64_t size) {
+  Node valid = iota(*indices.b, size, indices.element()).reshape({1, size, 1});
+  return gather(valid, indices.reshape({1, indices.count()})).reshape(indices.shape());
+}
 
 /// TOSA's scatter may not name a row twice, so each row looks at every update instead. `kind` is
 /// that of a reduction, or `last`.
@@ -97,6 +113,7 @@ static LogicalResult convertScatter(TorchOp &op) {
   FailureOr<Node> updates = cutLike(op, op.precise(3), indices);
   if (failed(updates) || failed(cutLike(op, x, indices, dim)))
     return failure();
+  indices = requiredBelow(indices, x.size(dim));
   // Where the indices are smaller than the input, they gain places that name no row.
   for (int64_t other = 0; other < x.rank(); ++other) {
     int64_t missing = other == dim ? 0 : x.size(other) - indices.size(other);
@@ -131,6 +148,9 @@ static FailureOr<Selection> selectRows(TorchOp &op, Node x) {
   for (auto [list, size] : llvm::zip(lists, x.shape())) {
     Node index = asI32(list);
     index = select(index < 0, index + size, index);
+    // One that is out of range must not pass for a neighbour's in the flattened tensor.
+    if (lists.size() > 1 && !index.constant())
+      index = requiredBelow(index, size);
     flat = flat ? *flat * size + index : index;
   }
   int64_t rowCount = ShapedType::getNumElements(x.shape().take_front(lists.size()));
@@ -161,7 +181,8 @@ static LogicalResult convertIndexPut(TorchOp &op) {
   // PyTorch too leaves it open what a repeated index does, unless it accumulates.
   if (!accumulates && indices.size(1) <= rows.size(1))
     return op.yield(scatter(rows, indices, updates).reshape(x.shape()));
-  FailureOr<Node> combined = combineRows(op, rows, indices, updates, accumulates ? "sum" : "last");
+  FailureOr<Node> combined = combineRows(op, rows, requiredBelow(indices, rows.size(1)), updates,
+                                         accumulates ? "sum" : "last");
   KINA_TRY(combined);
   return op.yield(combined->reshape(x.shape()));
 }

@@ -58,6 +58,7 @@ struct Rule {
 /// By name, without `torch.aten.`.
 using Rules = llvm::StringMap<Rule>;
 
+void addDivisionRules(Rules &rules);
 void addElementwiseRules(Rules &rules);
 void addFunctionRules(Rules &rules);
 void addIndexingRules(Rules &rules);

@@ -121,19 +121,33 @@ static void dropUnitOutputs(Builder &b, linalg::GenericOp op, unsigned result) {
   op.setIndexingMapsAttr(b.getAffineMapArrayAttr(maps));
 }
 
-static void zeroUndefinedInits(Importer &importer, linalg::LinalgOp source, linalg::LinalgOp op) {
+/// Whether a start of zero would show in the result, as it does in a maximum of negative numbers.
+static bool needsOwnStart(BlockArgument accumulator) {
+  return llvm::any_of(
+      accumulator.getUsers(),
+      llvm::IsaPred<arith::MaximumFOp, arith::MaxNumFOp, arith::MaxSIOp, arith::MinimumFOp,
+                    arith::MinNumFOp, arith::MinSIOp, arith::MinUIOp, arith::MulFOp, arith::MulIOp,
+                    complex::MulOp, arith::AndIOp, arith::CmpFOp, arith::CmpIOp>);
+}
+
+static LogicalResult zeroUndefinedInits(Importer &importer, linalg::LinalgOp source,
+                                        linalg::LinalgOp op) {
   Builder &b = importer.b;
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPoint(op);
   for (auto [i, init] : llvm::enumerate(source.getDpsInitsMutable())) {
     if (!init.get().getDefiningOp<tensor::EmptyOp>() || !source.payloadUsesValueFromOperand(&init))
       continue;
+    if (needsOwnStart(source.getMatchingBlockArgument(&init)))
+      return source->emitOpError("starts from tensor.empty, whose elements are undefined; give it "
+                                 "a first value with linalg.fill");
     emitWarning(source.getLoc()) << "'" << source->getName()
                                  << "' accumulates into tensor.empty, so it counts from zero";
     Value empty = op.getDpsInits()[i];
     Value zeros = b.zeros(importer.sizes.sizes(empty), getElementTypeOrSelf(empty));
     op.setDpsInitOperand(i, b.castShape(zeros, empty.getType()));
   }
+  return success();
 }
 
 static bool hasSameOps(Block &first, Block &second) {
@@ -150,7 +164,7 @@ LogicalResult lowerStructured(Importer &importer, linalg::LinalgOp source) {
   FailureOr<Operation *> copy = importer.clone(source);
   KINA_TRY(copy);
   auto op = cast<linalg::LinalgOp>(*copy);
-  zeroUndefinedInits(importer, source, op);
+  KINA_TRY(zeroUndefinedInits(importer, source, op));
   // A named op stands for its usual body, and guards make it another.
   if (!hasSameOps(*source.getBlock(), *op.getBlock()))
     generalize(b, op);

@@ -40,6 +40,20 @@ static LogicalResult lowerAsUpstreamDoes(TosaOp &op) {
   return element;
 }
 
+static LogicalResult lowerIntegerDivide(TosaOp &op) {
+  Builder &b = op.b;
+  KINA_TRY(lowerAsUpstreamDoes(op));
+  Value divisors = op.operand(1), no = b.integer(b.getI1Type(), 0);
+  Value hasZero =
+      b.toScalar(b.reduce(divisors, no, otherDims({}, rankOf(divisors)), [&](ValueRange x) {
+        Value zero = b.scalar(x[0].getType(), 0);
+        return Values{b.add(x[1], compareScalars(b, "EQ", x[0], zero, Sign::Signed))};
+      })[0]);
+  op.table.check(compareScalars(b, "EQ", hasZero, no, Sign::Unsigned),
+                 "cannot divide an integer by zero", {});
+  return success();
+}
+
 /// Upstream's loses signs, and has none between two floats of one width.
 static LogicalResult lowerCast(TosaOp &op) {
   Builder &b = op.b;
@@ -57,11 +71,12 @@ static LogicalResult lowerCast(TosaOp &op) {
 void addElementwiseRules(Rules &rules) {
   constexpr StringRef kNames =
       "abs add arithmetic_right_shift bitwise_and bitwise_not bitwise_or bitwise_xor ceil clamp "
-      "clz cos equal erf exp floor greater greater_equal intdiv log logical_and logical_left_shift "
+      "clz cos equal erf exp floor greater greater_equal log logical_and logical_left_shift "
       "logical_not logical_or logical_right_shift logical_xor maximum minimum pow reciprocal rsqrt "
       "sigmoid sin sub tanh";
   for (StringRef name : llvm::split(kNames, ' '))
     rules[name] = {lowerAsUpstreamDoes};
+  rules["intdiv"] = {lowerIntegerDivide};
   rules["select"] = {lowerAsUpstreamDoes, kTakesUnsigned};
   rules["cast"] = {lowerCast, kTakesUnsigned};
 }

@@ -1,6 +1,7 @@
 // Constants, and the ops that only move elements. Upstream lowers these for constant shapes alone.
 #include "core/build/Pieces.h"
 #include "import/common/Constants.h"
+#include "import/common/Indices.h"
 #include "import/tosa/TosaOp.h"
 
 namespace kina::from_tosa {
@@ -135,7 +136,8 @@ static LogicalResult lowerTranspose(TosaOp &op) {
 /// The indices into the first two dimensions of the first operand.
 static FailureOr<Values> batchedIndices(TosaOp &op) {
   Builder &b = op.b;
-  Value positions = convertElements(b, op.operand(1), b.getIndexType());
+  Value positions =
+      checkedIndices(b, op.table, op.operand(1), op.table.size(op.operand(0), 1), /*wraps=*/false);
   Sizes sizes = op.table.sizes(positions);
   KINA_TRY(
       op.table.requireEqual(op.table.size(op.operand(0), 0), sizes[0], "the batches must agree"));

@@ -1,33 +1,8 @@
 // Gathers and scatters. Their indices are si64, and one outside its dimension ends the call.
+#include "import/common/Indices.h"
 #include "import/torch/lower/Primitive.h"
 
 namespace kina::torch {
-
-/// Checks the indices into dimension `dim` of the first operand, and gives them as `index`. With
-/// `wraps`, a negative one counts from the end.
-static Value checkedIndices(Primitive &op, Value indices, int64_t dim, bool wraps) {
-  Builder &b = op.b;
-  Type index = b.getIndexType();
-  Value size = b.index(op.table.size(op[0], dim)), zero = b.index(0);
-  Value shift = wraps ? size : zero;
-  // Shifted and read as unsigned, every bad index is above every good one.
-  Value worst =
-      b.toScalar(b.reduce(indices, zero, otherDims({}, rankOf(indices)), [&](ValueRange x) {
-        return Values{b.make<arith::MaxUIOp>(x[1], b.add(convert(b, x[0], index), shift))};
-      })[0]);
-  Value count = b.index(b.product(op.table.sizes(indices)));
-  Value isInside = compareScalars(b, "LT", worst, b.add(size, shift), Sign::Unsigned);
-  op.table.check(b.add(isInside, compareScalars(b, "EQ", count, zero, Sign::Signed)),
-                 "index {0} is outside a dimension of size {1}",
-                 {b.make<arith::SubIOp>(worst, shift), size});
-  return b.elementwise(indices, [&](ValueRange x) {
-    Value value = convert(b, x[0], index);
-    if (!wraps)
-      return value;
-    Value isNegative = compareScalars(b, "LT", value, zero, Sign::Signed);
-    return b.make<arith::SelectOp>(isNegative, b.add(value, size), value);
-  });
-}
 
 namespace {
 
@@ -78,7 +53,9 @@ static FailureOr<Places> leadingPlaces(Primitive &op) {
   FailureOr<Sizes> sizes = broadcastSizes(op, indices);
   KINA_TRY(sizes);
   for (auto [dim, index] : llvm::enumerate(indices))
-    index = broadcastTo(op.b, checkedIndices(op, index, dim, /*wraps=*/true), *sizes);
+    index = broadcastTo(
+        op.b, checkedIndices(op.b, op.table, index, op.table.size(op[0], dim), /*wraps=*/true),
+        *sizes);
   return Places{indices, otherDims({}, indices.size())};
 }
 
@@ -91,8 +68,10 @@ static FailureOr<Places> placesAlong(Primitive &op) {
     if (axis != dim)
       KINA_TRY(op.table.requireAtMost(sizes[axis], op.table.size(op[0], axis),
                                       "the index must fit in the other dimensions"));
-    places.indices.push_back(axis == dim ? checkedIndices(op, op[2], dim, /*wraps=*/false)
-                                         : iota(op.b, sizes, axis, op.b.getIndexType()));
+    places.indices.push_back(
+        axis == dim
+            ? checkedIndices(op.b, op.table, op[2], op.table.size(op[0], dim), /*wraps=*/false)
+            : iota(op.b, sizes, axis, op.b.getIndexType()));
   }
   return places;
 }
@@ -110,7 +89,8 @@ static Lowered write(Primitive &op, const FailureOr<Places> &places, Value updat
 
 static Lowered lowerIndexSelect(Primitive &op) {
   int64_t dim = op.integer(1);
-  Places places{{checkedIndices(op, op[2], dim, /*wraps=*/false)}, {dim}};
+  Places places{{checkedIndices(op.b, op.table, op[2], op.table.size(op[0], dim), /*wraps=*/false)},
+                {dim}};
   Dims order = otherDims({0}, rankOf(op[0]));
   order.insert(order.begin() + dim, 0);
   return Values{op.b.transpose(places.read(op), order)};
