@@ -52,10 +52,10 @@ def measure(name: str, threads: int, calls: int) -> bool:
     import kina
 
     work = (MATMULS | MATVECS)[name]()
-    constant = list(range(work.weight_count))
-    product = kina.compile(work.lower().as_text(), constant=constant, threads=threads)
     args = [machine.on_huge_pages(array) for array in work.args]
-    result = machine.on_huge_pages(product(*args))
+    weights, inputs = {str(i): args[i] for i in range(work.weight_count)}, args[work.weight_count :]
+    product = kina.compile(work.lower().as_text(), parameters=weights, threads=threads)
+    result = machine.on_huge_pages(product(*inputs))
     check([result], [work.fn(work.weights, *work.inputs)], work.tolerance)
     settle()
     if name in MATMULS:
@@ -70,7 +70,7 @@ def measure(name: str, threads: int, calls: int) -> bool:
     limits, rates, shares = [limit()], [], []
     for _ in range(calls):
         start = time.perf_counter()
-        product(*args, out=result)
+        product(*inputs, out=result)
         rates.append(amount / (time.perf_counter() - start) / 1e9)
         limits.append(limit())
         shares.append(rates[-1] / statistics.mean(limits[-2:]))

@@ -54,9 +54,10 @@ def contenders(depth: int, columns: int, threads: int) -> dict[str, Callable[[np
         function: Callable[..., jax.Array], weights: list[np.ndarray], limit: float, **options: Any
     ) -> Callable[[np.ndarray], Any]:
         text = jax.export.export(jax.jit(function))(*weights, rows).mlir_module()
-        compiled = kina.compile(text, constant=range(len(weights)), threads=threads, **options)
-        check([compiled(*weights, sample)], [sample @ matrix.T], limit)
-        return partial(compiled, *weights)
+        parameters = {str(i): weight for i, weight in enumerate(weights)}
+        compiled = kina.compile(text, parameters=parameters, threads=threads, **options)
+        check([compiled(sample)], [sample @ matrix.T], limit)
+        return compiled
 
     i4 = nibbles.astype(ml_dtypes.int4)
     return {

@@ -144,6 +144,16 @@ def _find_rows(shape: Sequence[int], strides: Sequence[int], width: int) -> tupl
     return length, length
 
 
+def _is_read_only(array: Any) -> bool:
+    """With all that it is a view of."""
+    while isinstance(array, np.ndarray) and not array.flags.writeable:
+        array = array.base
+    try:
+        return memoryview(array).readonly
+    except (TypeError, ValueError):  # It has no buffer, or one of a type from ml_dtypes.
+        return array is None
+
+
 class Adapter:
     """The slow paths of one function. The extension calls these by name."""
 
@@ -157,6 +167,7 @@ class Adapter:
         """`device_type` is DLPack's for the GPU whose arrays the function takes, or 0."""
         self.name, self.arguments, self.results = name, arguments, results
         self.device_type = device_type
+        self.has_frozen_tensors = False  # As the option `freeze` promises.
         self.unsupplied: list[str] = []  # The arguments that `parameters` lacks, if it was given.
 
     def _subject(self, position: int) -> str:
@@ -197,9 +208,9 @@ class Adapter:
         dtype = self.arguments[position].dtype
         return copy_to_pages(from_bytes(data, dtype, shape), dtype)
 
-    def find_memory(self, value: Any) -> tuple[Any, int, int, int, int] | None:
-        """An owner of an array's memory, its first address and its end, and the length and stride
-        of its rows, if the array is on the host and can change."""
+    def find_memory(self, value: Any) -> tuple[Any, int, int, tuple[int, int] | None] | None:
+        """An owner of an array's memory, its first address and its end, if the array is on the host
+        and can change. Then the length and stride of its rows, if samples of those will do."""
         if is_immutable(value) or isinstance(value, list | tuple) or _device.device_of(value):
             return None
         if hasattr(value, "data_ptr"):  # A NumPy view would stop PyTorch from ever resizing it.
@@ -207,10 +218,11 @@ class Adapter:
             count = value.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
             start, width = value.data_ptr(), value.element_size()
             rows = _find_rows(value.shape, [width * each for each in value.stride()], width)
-            return value.detach(), start, start + (start and count * width), *rows
+            end = start + (start and count * width)
+            return value.detach(), start, end, rows if self.has_frozen_tensors else None
         array = to_numpy(value)
         rows = _find_rows(array.shape, array.strides, array.itemsize)
-        return array, *np.lib.array_utils.byte_bounds(array), *rows
+        return array, *np.lib.array_utils.byte_bounds(array), rows if _is_read_only(array) else None
 
     def unpack(self, index: int, data: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[Any]:
         return from_bytes(data, self.results[index].dtype, shape)

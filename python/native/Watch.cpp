@@ -18,7 +18,7 @@ static size_t divideUp(size_t dividend, size_t divisor) { return (dividend - 1) 
 
 /// One word from each of a row's equal parts. From row to row it moves along, so as to meet every
 /// column. It is not zero if that can be helped, since scaling a sparse matrix would leave it so.
-void Watch::takeSamples(size_t bytes, size_t rowBytes, size_t rowStride) {
+void Watch::takeSamples(size_t rowBytes, size_t rowStride) {
   constexpr uint32_t kGoldenRatio = 0x9e3779b9;
   size_t rows = divideUp(bytes, rowStride), rowWords = std::max<size_t>(rowBytes / kWord, 1);
   size_t parts = std::max(divideUp(rowBytes, kSampleSpacing),
@@ -37,17 +37,29 @@ void Watch::takeSamples(size_t bytes, size_t rowBytes, size_t rowStride) {
       start += words * kWord;
     }
   }
-  firstDigest = digest();
 }
 
-/// The address is mixed in, so that exchanging two rows changes it.
-uint64_t Watch::digest() const {
+/// The address is mixed in, so that exchanging two rows changes the digest.
+static uint64_t mixed(uint64_t word, const char *place) {
   constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+  __uint128_t product = __uint128_t(word ^ uintptr_t(place)) * kMixer;
+  return uint64_t(product) ^ uint64_t(product >> 64);
+}
+
+uint64_t Watch::digest() const {
   uint64_t sum = 0;
-  for (const char *place : samples) {
-    __uint128_t product = __uint128_t(wordAt(place) ^ uintptr_t(place)) * kMixer;
-    sum += uint64_t(product) ^ uint64_t(product >> 64);
-  }
+  for (const char *place : samples)
+    sum += mixed(wordAt(place), place);
+  if (!samples.empty())
+    return sum;
+  // One stream of loads cannot use a core's bandwidth.
+  constexpr size_t kStreams = 4;
+  size_t part = bytes / (kStreams * kWord) * kWord;
+  for (size_t i = 0; i < part; i += kWord)
+    for (size_t stream = 0; stream < kStreams; ++stream)
+      sum += mixed(wordAt(memory + stream * part + i), memory + stream * part + i);
+  for (size_t i = kStreams * part; i < bytes; ++i)
+    sum += mixed(uint64_t(uint8_t(memory[i])) << 56, memory + i);
   return sum;
 }
 
@@ -63,10 +75,10 @@ Watch::Watch(nb::handle value, nb::handle bounds) : Watch(value) {
     return;
   memoryOwner = bounds[0];
   memory = reinterpret_cast<const char *>(nb::cast<uintptr_t>(bounds[1]));
-  if (size_t bytes = nb::cast<uintptr_t>(bounds[2]) - uintptr_t(memory); bytes > kSampleSpacing)
-    takeSamples(bytes, nb::cast<size_t>(bounds[3]), nb::cast<size_t>(bounds[4]));
-  else if (bytes > 0)
-    whole.assign(memory, bytes);
+  bytes = nb::cast<uintptr_t>(bounds[2]) - uintptr_t(memory);
+  if (nb::object rows = bounds[3]; !rows.is_none() && bytes > kSampleSpacing)
+    takeSamples(nb::cast<size_t>(rows[0]), nb::cast<size_t>(rows[1]));
+  firstDigest = digest();
 }
 
 Watch::Stamp Watch::stamp() const {
@@ -81,11 +93,8 @@ Watch::Stamp Watch::stamp() const {
 
 bool Watch::holds(nb::handle given) const {
   // A list has no memory to compare.
-  if (!given.is(value) || PyList_Check(given.ptr()) || stamp() != first)
-    return false;
-  if (!whole.empty())
-    return std::memcmp(whole.data(), memory, whole.size()) == 0;
-  return digest() == firstDigest;
+  return given.is(value) && !PyList_Check(given.ptr()) && stamp() == first &&
+         digest() == firstDigest;
 }
 
 } // namespace kina::python

@@ -1,13 +1,13 @@
-// Tells cheaply whether an array has changed in place since it was bound.
+// Tells whether an array has changed in place since it was bound.
 #pragma once
 
 #include "Loan.h"
 
 namespace kina::python {
 
-/// It compares all of a small array and samples of a large one, and also the count of changes that
-/// PyTorch and Kina keep for their own. Each row has a sample, and so has any run of
-/// 2 * kSampleSpacing bytes.
+/// It compares a digest of the array, and also the count of changes that PyTorch and Kina keep for
+/// their own. Of a large array that is promised not to change, it reads only samples: each row has
+/// one, and so has any run of 2 * kSampleSpacing bytes.
 class Watch {
 public:
   static constexpr size_t kSampleSpacing = 4096;
@@ -25,7 +25,7 @@ private:
   using Stamp = std::pair<uint64_t, uint64_t>;
 
   Stamp stamp() const;
-  void takeSamples(size_t bytes, size_t rowBytes, size_t rowStride);
+  void takeSamples(size_t rowBytes, size_t rowStride);
   uint64_t digest() const;
 
   /// Holding it keeps another object from taking its identity.
@@ -34,8 +34,8 @@ private:
   Stamp first;
   nb::object memoryOwner;
   const char *memory = nullptr;
-  /// One of these is empty.
-  std::string whole;
+  size_t bytes = 0;
+  /// Empty if all of the memory is read.
   std::vector<const char *> samples;
   uint64_t firstDigest = 0;
 };

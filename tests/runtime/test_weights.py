@@ -189,6 +189,19 @@ def test_a_write_to_any_row_or_column_is_seen(rows, columns, gap):
     assert_close(f(x, w), x @ w)
 
 
+@pytest.mark.parametrize("kind", ["array", "read-only view", "tensor"])
+def test_a_write_to_one_element_is_seen(kind):
+    f = kina.compile(
+        "fn(x: tensor<F32, [8, 71]>, w: tensor<F32, [71, 301]>) { x @ w }", constant=[1]
+    )
+    x, w = normal(8, 71), normal(71, 301)
+    given = {"array": w, "read-only view": np.broadcast_to(w, w.shape), "tensor": torch.asarray(w)}
+    f(x, given[kind])
+    for place in [0, w.size - 1, *range(5, w.size, 997)]:
+        w.flat[place] += 100
+        assert_close(f(x, given[kind]), x @ w)
+
+
 def test_a_constant_list_is_current():
     w, f = X.tolist(), kina.compile(LAYER, constant=[1])
     f(X, w, X)
@@ -218,7 +231,7 @@ def test_a_sparse_constant_is_current():
     assert_close(f(X, w, X), X @ w + X)
 
 
-def test_jit_sees_updates_and_can_be_told_of_the_rest():
+def test_jit_sees_updates():
     given, closed = weights(), normal(N, N, seed=5)
     f = kina.jit(lambda p, x: x @ p["w"] + p["b"] + closed, constant_argnums=0)
     f(given, X)
@@ -226,6 +239,7 @@ def test_jit_sees_updates_and_can_be_told_of_the_rest():
     scale(given["w"])
     assert_close(np.asarray(f(given, X)), expected(given) + 2 * closed)
     given["w"][3, 5] += 100
+    assert_close(np.asarray(f(given, X)), expected(given) + 2 * closed)
     f.rebind()
     assert_close(np.asarray(f(given, X)), expected(given) + 2 * closed)
 

@@ -198,6 +198,7 @@ def _compile_segment(
     shares_threads = options.get("threads") is None
     threads: dict[str, Any] = {"threads": _most_threads()} if shares_threads else {}
     function = kina.compile(segment.text, **options | threads)
+    function._adapter.has_frozen_tensors = True  # It has no other constants.
     # PyTorch's threads spin for milliseconds after each op, and would take Kina's cores.
     if shares_threads and (parallel := _openmp()):
         function._use_openmp(parallel)
