@@ -3,6 +3,7 @@ import os
 import pytest
 from harness import ROOT, SIMULATOR, TARGETS
 from ptx.driver import Driver
+from tools import need_vulkan
 from vulkan_probe import build_probe
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
@@ -19,6 +20,11 @@ def pytest_generate_tests(metafunc):
         mark = metafunc.definition.get_closest_marker("targets")
         asked = os.environ.get("KINA_TARGET", "").split()
         metafunc.parametrize("target", asked or (mark.args if mark else TARGETS))
+
+
+def pytest_runtest_setup(item):
+    if "vulkan" in item.nodeid.lower() or "probe_folder" in item.fixturenames:
+        need_vulkan()
 
 
 @pytest.fixture

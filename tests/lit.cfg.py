@@ -5,6 +5,7 @@ Run some with `build/bin/lit -v tests/FOLDER`. $KINA names another binary to tes
 
 import os
 import platform
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -20,6 +21,9 @@ config.test_format = lit.formats.ShTest(execute_external=True)
 config.suffixes = [".mlir", ".kina", ".test"]
 config.excludes = ["Inputs", "support"]
 config.available_features.add(platform.machine())
+for feature, program in {"mlir-opt": "mlir-opt-22", "mpirun": "mpirun"}.items():
+    if shutil.which(program) or os.environ.get("KINA_ALL_TOOLS"):
+        config.available_features.add(feature)
 config.test_source_root = str(tests)
 config.test_exec_root = str(scratch)
 config.environment["PATH"] = os.pathsep.join([str(kina.parent), llvm_tools, os.environ["PATH"]])

@@ -51,3 +51,4 @@ func.func @half(%a: tensor<2x3xf16>, %w: tensor<3x4xf16>, %dy: tensor<2x4xf32>) 
   } {output_count = 1} : (tensor<2x3xf16>), (tensor<2x4xf32>) -> (tensor<2x4xf32>, tensor<2x3xf16>)
   return %r#1 : tensor<2x3xf16>
 }
+// REQUIRES: mlir-opt

@@ -34,3 +34,4 @@ func.func @softmax(%x: !torch.tensor<[1,2],f32>) -> !torch.tensor<[1,2],f32> {
   %0 = torch.aten.softmax.int %x, %last, %none : !torch.tensor<[1,2],f32>, !torch.int, !torch.none -> !torch.tensor<[1,2],f32>
   return %0 : !torch.tensor<[1,2],f32>
 }
+// REQUIRES: mlir-opt

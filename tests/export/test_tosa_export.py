@@ -1,13 +1,12 @@
 """PyTorch programs go out to TOSA, pass upstream's validation, and run from that file."""
 
 import re
-import subprocess
 from collections import Counter
 
 import ml_dtypes
 import pytest
 import torch
-from harness import assert_close, kina, run_file
+from harness import assert_close, kina, run_file, run_process
 from kina.torch import export
 from torch import nn
 from torch.nn import functional as F
@@ -34,7 +33,7 @@ def emit(folder, model, inputs, profile=EXTENDED):
     weights = f"--parameters={folder}/model.safetensors"
     kina("compile", folder / "model.mlir", "--emit=tosa", weights, "--verify-each", "-o", path)
     passes = [f"--tosa-attach-target={profile}", "--tosa-validate=strict-op-spec-alignment"]
-    subprocess.run(["mlir-opt-22", path, *passes, "-o", "/dev/null"], check=True)
+    run_process(["mlir-opt-22", path, *passes, "-o", "/dev/null"])
     return path
 
 

@@ -1,12 +1,11 @@
 """TOSA's ops against NumPy transcriptions of its specification."""
 
 import math
-import subprocess
 
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import kina
+from harness import kina, run_process
 from tosa_graphs import Graph, array
 
 f16, f32, i8, i16, i32, i64 = np.float16, np.float32, np.int8, np.int16, np.int32, np.int64
@@ -323,9 +322,7 @@ def test_upstream_agrees_on_fixed_point(draw):
     passes = f"builtin.module(func.func({lowering}))"
     g.check(
         "ref",
-        subprocess.check_output(
-            ["mlir-opt-22", f"--pass-pipeline={passes}"], input=g.text(), text=True
-        ),
+        run_process(["mlir-opt-22", f"--pass-pipeline={passes}"], input=g.text()).stdout,
     )
 
 

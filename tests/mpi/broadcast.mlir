@@ -21,3 +21,4 @@ func.func @main(%x: tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>) {
   %scaled = stablehlo.multiply %first, %r2 : tensor<2xf32>
   return %scaled, %last : tensor<2xf32>, tensor<2xf32>
 }
+// REQUIRES: mpirun

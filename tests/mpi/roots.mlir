@@ -31,3 +31,4 @@ module attributes {mhlo.num_partitions = 4 : i32, mhlo.num_replicas = 1 : i32} {
     return %all, %sum, %sent : tensor<4xui32>, tensor<1xui32>, tensor<1xui32>
   }
 }
+// REQUIRES: mpirun

@@ -1,5 +1,6 @@
 """Builds and runs C programs that use compiled libraries."""
 
+import platform
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import kina, read_raw, run_process, type_of, write_raw
+from tools import need
 
 SOURCES = Path(__file__).parent / "c"
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
@@ -33,6 +35,8 @@ def compile_library(path: Path, text: str, *flags: str) -> None:
 
 def build(folder: Path, *arguments) -> None:
     """Makes ./program from C99."""
+    if "--target=aarch64-linux-gnu" in arguments and platform.machine() != "aarch64":
+        need("qemu-aarch64")
     flags = ["-std=c99", *STRICT, "-fuse-ld=lld", "-I.", f"-I{SOURCES}", "-Wl,-rpath,."]
     execute(folder, "clang-22", *flags, *arguments, "-lm", "-o", "program")
 

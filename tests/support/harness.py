@@ -10,6 +10,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from tools import need, need_vulkan
 
 ROOT = Path(__file__).resolve().parents[2]
 KINA = Path(os.environ.get("KINA", ROOT / "build/bin/kina")).resolve()
@@ -51,6 +52,7 @@ RELATIVE_TOLERANCES = {
 
 def run_process(command: Sequence, *, status: int = 0, **options) -> subprocess.CompletedProcess:
     """Captures the output as text, and checks the exit status."""
+    need(str(command[0]))
     done = subprocess.run(
         list(map(str, command)),
         capture_output=True,
@@ -89,6 +91,8 @@ def run_on(
     and through ptxas. With KINA_REAL_GPU=1 both use the machine's drivers, and none of those tools.
     Unless it `may_warn`, a GPU's run must leave no kernel to the host.
     """
+    if target.startswith("vulkan"):
+        need_vulkan()
     is_gpu = target.startswith(("vulkan", "cuda"))
     is_validated = is_gpu and not os.environ.get("KINA_REAL_GPU")
     program = ROOT / "scripts/validated-kina" if is_validated else KINA

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 from harness import KINA, ROOT, environment, raw_file_flags, read_results, run_process
+from tools import need
 
 MPIRUN = ROOT / "scripts/local-mpirun.sh"
 
 
 def command(ranks: int, *arguments, program: Path = KINA) -> list[str]:
+    need("mpirun")
     return [str(word) for word in (MPIRUN, "-n", ranks, program, *arguments)]
 
 
