@@ -2,6 +2,8 @@
 KINA := build/bin/kina
 PYTHON := .venv/bin/python
 JOBS ?= $(shell nproc)
+# Where scripts/setup.sh puts the toolchain, if it takes conda-forge's.
+export PATH := $(CURDIR)/.toolchain/bin:$(PATH)
 
 .PHONY: build demo build-tests test lint format build-sanitized sanitize fuzz bench check-models \
         gpu-kit package check-package clean
@@ -62,17 +64,16 @@ gpu-kit: setup-package
 	ninja -C build -j $(JOBS) kina-static kina_python
 	$(PYTHON) -m bench.kit.pack build/gpu-kit $(ARGS)
 
-# The wheel goes in dist/. Its command is linked from the objects in build/.
+# The wheels go in dist/. Their command is linked from the objects in build/.
 package: setup-package build
 	ninja -C build -j $(JOBS) kina-static
-	$(PYTHON) -m build --wheel --no-isolation \
-	  -C cmake.define.KINA_STATIC_COMMAND=$(CURDIR)/build/bin/kina-static
+	scripts/package.sh
 
 check-package: setup-test package
-	.ci/package.sh dist/kina_compiler-*.whl
+	.ci/package.sh
 
 clean:
-	rm -rf build build-sanitize build-wheel dist
+	rm -rf build build-sanitize build-wheel-* dist
 
 setup-%:
 	@scripts/setup.sh $*

@@ -16,6 +16,7 @@ ninja -C build -j "$(nproc)" kina kina-static
 
 # The search path leaves out python/, so that the tests import the installed package.
 unset KINA PYTHONPATH
+"$python" .ci/check_installed.py
 KINA_OPENMPI5=$prefix "$python" -m pytest -q -o pythonpath='tests/support .' "$@" \
   tests/package/jax tests/package/torch/test_package_torch.py \
   tests/import/test_{stablehlo,jax_export,jax_linalg}.py \

@@ -1,34 +1,49 @@
 #!/usr/bin/env bash
-# Installs the package in a new virtual environment outside the checkout, and runs a Kina program,
-# a JAX function and a PyTorch model there. Takes a wheel, or anything else that pip does.
+# Tries what `make package` left in dist/, and the committed source through git, each in a new
+# virtual environment outside the checkout, on the tests' Python and on the newest. Needs
+# micromamba, mamba or conda. Install ccache too, or each build from source is a whole one.
 set -euo pipefail
-root=$(cd "$(dirname "$0")/.." && pwd)
-package=$1
-folder=$(mktemp -d)
-trap 'rm -rf "$folder"' EXIT
+cd "$(dirname "$0")/.."
+root=$PWD
+newest=$root/build/python-newest
+old_glibc=$root/build/glibc-2.34
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+unset KINA KINA_BUILD KINA_LAPACK PYTHONPATH
+export KINA_CACHE=off PIP_DISABLE_PIP_VERSION_CHECK=1
 
-if [ -f "$package" ]; then
-  package=$(realpath "$package")
-  megabytes=$(($(stat -c %s "$package") / 1000000))
-  echo "the wheel has $megabytes MB"
-  [ "$megabytes" -lt 50 ]
-fi
+fail() { echo "$*" >&2; exit 1; }
 
-cd "$folder"
-unset KINA PYTHONPATH
-export KINA_CACHE=off
-"$root/.venv/bin/python" -m venv venv
-site=$(echo venv/lib/python*/site-packages)
-# JAX and PyTorch take gigabytes, so they are borrowed from the checkout's environment.
-echo "$root"/.venv/lib/python*/site-packages >"$site/frameworks.pth"
-venv/bin/pip install --quiet --disable-pip-version-check "$package"
+check_wheel() {
+  local tag megabytes=$(($(stat -c %s "$1") / 1000000))
+  tag=$(.venv/bin/auditwheel show "$1" | grep -o '"manylinux_2_[0-9]*' | sed -n '1s/"//p')
+  echo "$1: $tag by auditwheel, $megabytes MB"
+  [[ $1 == *$tag* && ${tag##*_} -le 34 ]] || fail "it must be for glibc 2.34 or older"
+  [ "$megabytes" -lt 50 ] || fail "it must be under 50 MB"
+}
 
-if ldd "$site"/kina/bin/kina "$site"/kina/*.so | grep -E 'LLVM|MLIR|libz'; then
-  echo "the package needs libraries that it does not bring" >&2
-  exit 1
-fi
-echo 'fn(x: F32) { x * x }' | venv/bin/kina run - --input=3 --expected_output=f32=9
-cp "$root/examples/from_python.py" .
-venv/bin/python -W error::UserWarning from_python.py
-JAX_PLATFORMS=kina KINA_LOG=1 venv/bin/python -c \
-  'import jax; jax.lax.fori_loop(0, 9, lambda i, x: x + i, 0)' 2>&1 | grep 'Kina runs'
+# try ENVIRONMENT PIP_ARGUMENT...: JAX and PyTorch take gigabytes, so they are borrowed from there.
+try() {
+  echo "== ${*:2} on $("$1/bin/python" --version)"
+  rm -rf "$scratch/venv"
+  "$1/bin/python" -m venv "$scratch/venv"
+  local where='import site; print(site.getsitepackages()[0])' python=$scratch/venv/bin/python
+  "$1/bin/python" -c "$where" >"$("$python" -c "$where")/frameworks.pth"
+  "$python" -m pip install --quiet --no-cache-dir "${@:2}"
+  "$python" .ci/check_installed.py --glibc "$old_glibc"
+}
+
+for wheel in dist/*-cp311-cp311-*.whl dist/*-cp312-abi3-*.whl; do check_wheel "$wheel"; done
+
+[ "$(uname -m)" = aarch64 ] && platform=linux-aarch64 || platform=linux-64
+scripts/conda-install.sh "$old_glibc" sysroot_$platform=2.34 libgcc libzlib &&
+  scripts/conda-install.sh "$newest" python=3.15 pip || fail "micromamba, mamba or conda is needed"
+"$newest/bin/python" -m pip install --quiet --no-compile --upgrade jax flatbuffers torch
+
+for environment in "$root/.venv" "$newest"; do
+  tag=cp312-abi3
+  [[ $("$environment/bin/python" --version) != *\ 3.11.* ]] || tag=cp311-cp311
+  try "$environment" dist/*-$tag-*.whl
+  try "$environment" "git+file://$root"
+done
+try "$root/.venv" dist/*.tar.gz

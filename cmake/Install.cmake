@@ -27,13 +27,14 @@ file(CONFIGURE OUTPUT omitted_targets.c CONTENT "${stubs}")
 
 # By path, because the imported targets would bring in the shared libraries.
 file(GLOB archives ${KINA_LLVM_PREFIX}/lib/libMLIR*.a ${KINA_LLVM_PREFIX}/lib/libLLVM*.a)
+set(c_sources ${PROJECT_BINARY_DIR}/omitted_targets.c cmake/OlderGlibc.c)
 add_executable(kina-static EXCLUDE_FROM_ALL
-               src/cli/main/Main.cpp ${PROJECT_BINARY_DIR}/omitted_targets.c)
+               src/cli/main/Main.cpp ${c_sources})
 set_target_properties(kina-static PROPERTIES KINA_IS_STATIC ON)
-set_source_files_properties(${PROJECT_BINARY_DIR}/omitted_targets.c PROPERTIES
-                            SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${c_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(kina-static PRIVATE $<TARGET_PROPERTY:kina,COMPILE_DEFINITIONS>)
 target_precompile_headers(kina-static REUSE_FROM kina_pch)
 target_link_libraries(kina-static PRIVATE kina_cli kina_host_runtime ${archives})
-target_link_options(kina-static PRIVATE -s -static-libstdc++ -static-libgcc LINKER:--gc-sections
+# libgcc stays shared, as manylinux allows: Debian's archive of it needs glibc 2.35.
+target_link_options(kina-static PRIVATE -s -static-libstdc++ LINKER:--gc-sections
                     LINKER:--as-needed)

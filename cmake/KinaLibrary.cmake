@@ -4,7 +4,7 @@ add_library(kina_settings INTERFACE)
 target_include_directories(kina_settings INTERFACE
                            ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/runtime/include)
 target_include_directories(kina_settings SYSTEM INTERFACE
-                           ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/src)
+                           ${LLVM_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/src)
 target_compile_options(kina_settings INTERFACE
                        -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp")
 # MLIR comes from its archives: the shared library has so many symbols for the loader to look up that
@@ -13,7 +13,7 @@ target_compile_options(kina_settings INTERFACE
 file(GLOB mlir_archives ${KINA_LLVM_PREFIX}/lib/libMLIR*.a)
 set(is_static $<BOOL:$<TARGET_PROPERTY:KINA_IS_STATIC>>)
 target_link_libraries(kina_settings INTERFACE
-                      "$<IF:${is_static},-l:libz.a;-l:libzstd.a,${mlir_archives};LLVM>")
+                      "$<IF:${is_static},-l:libz.a;-l:libzstd.a,${mlir_archives};LLVM;z;zstd>")
 target_link_options(kina_settings INTERFACE LINKER:--gc-sections)
 
 # One precompiled header serves every library: it takes a file from 14 s to 2 s.

@@ -3,8 +3,14 @@
 find_program(KINA_LLVM_CONFIG llvm-config-22 REQUIRED)
 execute_process(COMMAND ${KINA_LLVM_CONFIG} --prefix
                 OUTPUT_VARIABLE KINA_LLVM_PREFIX OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(MLIR REQUIRED CONFIG HINTS ${KINA_LLVM_PREFIX}/lib/cmake/mlir)
-list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+list(PREPEND CMAKE_PREFIX_PATH ${KINA_LLVM_PREFIX})
+find_package(LLVM 22.1 REQUIRED CONFIG)
+# Of MLIR, Kina needs only the headers, the archives and this program.
+set(KINA_TABLEGEN ${KINA_LLVM_PREFIX}/bin/mlir-tblgen)
+if(NOT EXISTS ${KINA_TABLEGEN} OR NOT EXISTS ${KINA_LLVM_PREFIX}/lib/libMLIRIR.a)
+  message(FATAL_ERROR "${KINA_LLVM_PREFIX} has LLVM but not MLIR. Run scripts/setup.sh, or set "
+                      "KINA_TOOLCHAIN=conda to take both from conda-forge.")
+endif()
 
 # Assertions stay on: the packaged libraries have none, so the ones in their headers are the only
 # guard against a wrong cast. -O1 builds a third faster than -O2, and the hot code is in libLLVM.
@@ -13,6 +19,10 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 add_link_options(-fuse-ld=lld)
+if(EXISTS ${KINA_LLVM_PREFIX}/conda-meta)
+  # The older kind of search path also serves compiled libraries, which so find conda's OpenBLAS.
+  add_link_options(LINKER:--disable-new-dtags)
+endif()
 
 find_program(KINA_CCACHE ccache)
 if(KINA_CCACHE)

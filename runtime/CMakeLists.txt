@@ -51,12 +51,19 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
 else()
   set(other aarch64)
 endif()
-find_path(KINA_CROSS_LIBC include/stdio.h PATHS /usr/${other}-linux-gnu NO_DEFAULT_PATH
-          DOC "The folder with include/ and lib/ of the other architecture's C library")
+set(conda_sysroot ${KINA_LLVM_PREFIX}/${other}-conda-linux-gnu/sysroot)
+find_path(KINA_CROSS_LIBC include/stdio.h PATHS ${conda_sysroot}/usr /usr/${other}-linux-gnu
+          NO_DEFAULT_PATH DOC "The folder with include/ of the other architecture's C library")
 if(KINA_CROSS_LIBC)
-  kina_add_runtime(kina_cross_runtime ${other} ${KINA_CROSS_LIBC}/lib)
+  find_path(cross_libc_folder libc.so.6 PATHS ${KINA_CROSS_LIBC} PATH_SUFFIXES lib ../lib64
+            NO_DEFAULT_PATH NO_CACHE REQUIRED)
+  kina_add_runtime(kina_cross_runtime ${other} ${cross_libc_folder})
   target_compile_options(kina_cross_runtime PRIVATE --target=${other}-linux-gnu)
   target_include_directories(kina_cross_runtime SYSTEM PRIVATE ${KINA_CROSS_LIBC}/include)
+  if(EXISTS ${conda_sysroot})
+    # For Vulkan's headers, which conda's clang finds by itself only for its own architecture.
+    target_compile_options(kina_cross_runtime PRIVATE -idirafter${KINA_LLVM_PREFIX}/include)
+  endif()
   set_target_properties(kina_cross_runtime PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 else()
   message(STATUS "No C library for ${other} was found, so Kina will not link libraries for it")

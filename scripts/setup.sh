@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
 # Installs what is missing for one purpose: build, test, lint, models, bench or package.
-# Building needs only apt's packages; the others add Python's, in .venv.
+# The toolchain comes from apt if that has it and we may be root, and else from conda-forge.
+# KINA_TOOLCHAIN=apt, conda or system chooses; `system` installs none. Every purpose but `build`
+# also installs Python's packages, in .venv.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 purpose=${1:-build}
+PATH=$PWD/.toolchain/bin:$PATH
 
 packages=(make cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools
           liblld-22-dev libzstd-dev zlib1g-dev libvulkan-dev libopenblas0 libprotozero-dev)
@@ -21,64 +24,91 @@ case $purpose in
 esac
 [ "$purpose" = build ] || packages+=(python3-dev)
 
+has() { command -v "$1" >/dev/null; }
+
 as_root() {
-  if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+  if [ "$(id -u)" -eq 0 ]; then "$@"; else has sudo && sudo "$@"; fi
 }
 
-explain_llvm() {
+explain() {
   cat >&2 <<TEXT
-Kina needs LLVM, MLIR, clang and lld 22, which this system's packages do not offer.
-On Debian or Ubuntu, add LLVM's own apt repository for version 22 and run this again.
-Elsewhere, install the equivalents of these, with llvm-config-22, clang-22 and clang++-22 on PATH:
-  ${packages[*]}
+Kina needs LLVM, MLIR, clang and lld 22. Do one of these, and then try again:
+1. Put micromamba, mamba or conda on PATH. Set-up then installs everything from conda-forge, in
+   .toolchain, with no root. See https://mamba.readthedocs.io for micromamba, which is one file.
+2. As root, run \`apt-get update\` and install these. If apt has no LLVM 22, first add LLVM's own
+   repository, as https://apt.llvm.org shows.
+     ${packages[*]}
+3. Install this system's equivalents of those, with llvm-config-22, clang-22 and clang++-22 on PATH,
+   and set KINA_TOOLCHAIN=system.
 TEXT
   exit 1
 }
 
-install_system_packages() {
-  if ! command -v apt-get >/dev/null; then
-    command -v llvm-config-22 >/dev/null || explain_llvm
-    return
-  fi
+apt_has_llvm() { apt-cache show libmlir-22-dev &>/dev/null; }
+
+# Fails if apt cannot supply the toolchain, and ends the script if an installation goes wrong.
+install_with_apt() {
+  has apt-get || return 1
   local missing=() package
   for package in "${packages[@]}"; do
     [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
       missing+=("$package")
   done
   [ ${#missing[@]} -gt 0 ] || return 0
+  # Nobody is asked for a password only to find that apt has no LLVM.
+  apt_has_llvm || [ "$(id -u)" -eq 0 ] || sudo -n true 2>/dev/null || return 1
+  as_root true || return 1
+  as_root apt-get update -qq || exit
+  apt_has_llvm || return 1
   echo "Installing ${missing[*]}"
-  as_root apt-get update -qq
-  apt-cache show libmlir-22-dev >/dev/null 2>&1 || explain_llvm
   as_root env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" || exit
+}
+
+# Runs one of the conda scripts. Fails if there is no client, and ends the script on another error.
+with_conda() {
+  "$@" && return
+  [ $? -eq 3 ] || exit 1
+  return 1
+}
+
+# A checkout keeps the kind of toolchain that it began with.
+install_toolchain() {
+  local kind=any
+  [ ! -d .toolchain ] || kind=conda
+  case ${KINA_TOOLCHAIN:-$kind} in
+    apt) install_with_apt ;;
+    conda) with_conda scripts/conda-toolchain.sh ;;
+    system) has llvm-config-22 ;;
+    any) install_with_apt || { ! has apt-get && has llvm-config-22; } ||
+           with_conda scripts/conda-toolchain.sh ;;
+    *) echo "KINA_TOOLCHAIN must be apt, conda or system" >&2; exit 2 ;;
+  esac
 }
 
 install_python_packages() {
   local stamp=.venv/installed-$purpose wanted
   wanted=$(cat requirements/*.txt | cksum)
   [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
-  [ -x .venv/bin/pip ] || python3 -m venv .venv
+  if [ ! -x .venv/bin/pip ]; then
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+      echo "Kina needs Python 3.11 or later as python3. KINA_TOOLCHAIN=conda installs one." >&2
+      exit 1
+    fi
+    python3 -m venv .venv
+  fi
   .venv/bin/pip install --quiet --disable-pip-version-check -r "requirements/$purpose.txt"
   echo "$wanted" >"$stamp"
 }
 
 # Debian's lavapipe, validation layer and spirv-val are too old for cooperative matrices.
 install_new_lavapipe() {
-  local wanted=(mesa-lavapipe=26.2.3 vulkan-validation-layers=1.4.341 spirv-tools=2026.4)
-  local folder stamp
-  folder=$(realpath .venv)/mesa stamp=.venv/mesa/installed
-  [ "$(cat $stamp 2>/dev/null)" != "${wanted[*]}" ] || return 0
-  if ! command -v micromamba >/dev/null; then
+  with_conda scripts/conda-install.sh .venv/mesa mesa-lavapipe=26.2.3 \
+    vulkan-validation-layers=1.4.341 spirv-tools=2026.4 ||
     echo "Without micromamba, the tests of Vulkan's cooperative matrices will be skipped" >&2
-    return
-  fi
-  echo "Installing ${wanted[*]}"
-  rm -rf "$folder"
-  micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge \
-    "${wanted[@]}"
-  echo "${wanted[*]}" >$stamp
 }
 
-install_system_packages
+install_toolchain || explain
+hash -r
 [ "$purpose" = build ] || install_python_packages
 [ "$purpose" != test ] || install_new_lavapipe

@@ -46,9 +46,14 @@ nb::list Function::profiles() const {
   return contexts;
 }
 
-static std::span<PyObject *const> itemsOf(nb::handle listOrTuple) {
-  return {PySequence_Fast_ITEMS(listOrTuple.ptr()),
-          size_t(PySequence_Fast_GET_SIZE(listOrTuple.ptr()))};
+/// Borrowed. The stable ABI does not show where a list or a tuple keeps them.
+template <typename ListOrTuple>
+static std::vector<PyObject *> itemsOf(const ListOrTuple &sequence) {
+  std::vector<PyObject *> items;
+  items.reserve(sequence.size());
+  for (nb::handle item : sequence)
+    items.push_back(item.ptr());
+  return items;
 }
 
 static nb::handle kindOfFirstArray(std::span<PyObject *const> arguments) {
@@ -164,7 +169,9 @@ nb::tuple Function::bytesMoved() {
 }
 
 nb::list Function::run(Objects arguments, nb::handle out, nb::handle kind, Place place) {
-  Objects destinations = out.is_none() ? Objects() : itemsOf(out);
+  std::vector<PyObject *> destinations;
+  if (!out.is_none())
+    destinations = itemsOf(nb::borrow<nb::tuple>(out));
   if (arguments.size() != unboundCount)
     adapter.attr("reject_count")("argument", unboundCount, arguments.size());
   if (!out.is_none() && std::cmp_not_equal(destinations.size(), entry.result_count))

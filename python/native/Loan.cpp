@@ -72,7 +72,7 @@ static bool isDense(const nb::dlpack::dltensor &tensor) {
 static bool isLazyView(nb::handle value, const kina_parameter &parameter) {
   static const nb::handle isNegated = intern("is_neg"), isConjugated = intern("is_conj");
   auto says = [&](nb::handle method) {
-    nb::object answer = nb::steal(PyObject_CallMethodNoArgs(value.ptr(), method.ptr()));
+    nb::object answer = nb::steal(PyObject_CallMethodObjArgs(value.ptr(), method.ptr(), nullptr));
     return answer ? answer.is(Py_True) : forgetError();
   };
   return says(isNegated) || (dlpackType(parameter).code == uint8_t(Complex) && says(isConjugated));
@@ -107,7 +107,7 @@ bool Loan::borrowNumber(nb::handle value, const kina_parameter &parameter) {
     return true;
   };
   if (PyFloat_CheckExact(value.ptr())) {
-    double real = PyFloat_AS_DOUBLE(value.ptr());
+    double real = PyFloat_AsDouble(value.ptr());
     return (parameter.element_type == KINA_F32 && keep(float(real))) ||
            (parameter.element_type == KINA_F64 && keep(real));
   }

@@ -25,7 +25,7 @@ static Place toPlace(PyObject *word) {
 static PyObject *callFunction(PyObject *self, PyObject *arguments, PyObject *keywords) try {
   PyObject *out = keywords ? PyDict_GetItemString(keywords, "out") : nullptr;
   PyObject *place = keywords ? PyDict_GetItemString(keywords, "place") : nullptr;
-  if (keywords && PyDict_GET_SIZE(keywords) > (out ? 1 : 0) + (place ? 1 : 0))
+  if (keywords && PyDict_Size(keywords) > (out ? 1 : 0) + (place ? 1 : 0))
     throw nb::type_error("arguments are passed by position; the keywords are `out` and `place`");
   if (!nb::inst_ready(self))
     throw nb::type_error("the function is not initialised");

@@ -34,7 +34,7 @@ std::optional<nb::dlpack::dltensor> viewNumpyArray(nb::handle value,
 
 nb::object wrapInNumpyArray(void *data, int32_t elementType, Sizes sizes, nb::object owner) {
   PyArray_Descr *dtype = dtypes[elementType];
-  Py_INCREF(dtype);
+  nb::handle(reinterpret_cast<PyObject *>(dtype)).inc_ref();
   nb::object array =
       nb::steal(PyArray_NewFromDescr(&PyArray_Type, dtype, int(sizes.size()), sizes.data(),
                                      /*strides=*/nullptr, data, NPY_ARRAY_CARRAY, nullptr));

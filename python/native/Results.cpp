@@ -53,7 +53,7 @@ nb::object toTuple(Sizes sizes) {
   if (!tuple)
     throw nb::python_error();
   for (size_t i = 0; i < sizes.size(); ++i)
-    PyTuple_SET_ITEM(tuple.ptr(), i, nb::int_(sizes[i]).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), Py_ssize_t(i), nb::int_(sizes[i]).release().ptr());
   return tuple;
 }
 

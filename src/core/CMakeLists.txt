@@ -5,7 +5,7 @@ macro(generate source prefix)
     set(output ${CMAKE_CURRENT_BINARY_DIR}/${prefix}-${part}.inc)
     add_custom_command(
       OUTPUT ${output}
-      COMMAND mlir-tblgen -gen-${part} --write-if-changed -I${KINA_LLVM_PREFIX}/include
+      COMMAND ${KINA_TABLEGEN} -gen-${part} --write-if-changed -I${KINA_LLVM_PREFIX}/include
               -I${PROJECT_SOURCE_DIR}/src ${source} -o ${output}
       WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
       DEPENDS ${definitions})

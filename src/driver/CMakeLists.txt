@@ -24,7 +24,6 @@ find_library(KINA_LLD_COMMON lldCommon HINTS ${KINA_LLVM_PREFIX}/lib REQUIRED)
 
 kina_library(kina_driver USES kina_autodiff kina_codegen_host kina_codegen_offload kina_core_build
              kina_export_tosa kina_import kina_interp kina_lang kina_optimize)
-target_link_libraries(kina_driver PRIVATE kina_embedded_runtime ${KINA_LLD_ELF} ${KINA_LLD_COMMON}
-                      z zstd)
+target_link_libraries(kina_driver PRIVATE kina_embedded_runtime ${KINA_LLD_ELF} ${KINA_LLD_COMMON})
 # The cache tells builds of the compiler apart by it.
 target_link_options(kina_driver INTERFACE LINKER:--build-id)
