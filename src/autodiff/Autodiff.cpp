@@ -10,10 +10,8 @@
 #include "core/Collectives.h"
 #include "core/GradientRule.h"
 #include "core/Inline.h"
+#include "core/MergeEqualOps.h"
 #include "support/Limits.h"
-
-#include "mlir/IR/Dominance.h"
-#include "mlir/Transforms/CSE.h"
 
 namespace kina {
 namespace autodiff {
@@ -222,9 +220,7 @@ struct DifferentiatePass : PassWrapper<DifferentiatePass, OperationPass<ModuleOp
       removeHints(function);
       resolveSizes(function.front());
       removeDeadCode(function);
-      IRRewriter rewriter(&getContext());
-      DominanceInfo dominance(function);
-      eliminateCommonSubExpressions(rewriter, dominance, function);
+      mergeEqualOps(function);
     }
     return success();
   }

@@ -119,6 +119,15 @@ def test_chains_of_scatters(count):
     assert_matches_jax(deposit, whole(90), RNG.integers(-3, 95, count), whole(count), rtol=0)
 
 
+def test_a_row_of_loops_that_the_back_end_separates():
+    def deposit(grid, rows, w):
+        for step in range(70):
+            grid = grid.at[rows].add(w * step)[::-1]
+        return grid
+
+    assert_matches_jax(deposit, whole(50, 64), RNG.integers(0, 50, 40), whole(40, 64), rtol=0)
+
+
 def test_sums_do_not_depend_on_the_threads():
     def deposit(values, cells):
         return jax.ops.segment_sum(values, cells, 100).at[cells + 1].add(-values)

@@ -4,12 +4,14 @@
 #include "codegen/lower/LlvmPasses.h"
 #include "support/Thread.h"
 
+#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/Analysis/RuntimeLibcallInfo.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/CodeGen/MachineModuleInfo.h"
 #include "llvm/CodeGen/Passes.h"
 #include "llvm/CodeGen/TargetPassConfig.h"
+#include "llvm/IR/Dominators.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
@@ -59,6 +61,26 @@ static void splitLongBlocks(llvm::Function &function) {
     llvm::BlockAddress::get(cut->getParent()->splitBasicBlock(cut));
 }
 
+/// For each loop, LLVM gathers the conditions that lead to it, back through all the loops before
+/// it, until it meets a block that has two ways in. So a long row of loops gets such a block now
+/// and then, from a branch whose sides are the same. A later pass of LLVM's removes it.
+static void separateLoops(llvm::Function &function) {
+  constexpr size_t kFewestBlocks = 512, kLongestRow = 4;
+  if (function.size() < kFewestBlocks)
+    return;
+  llvm::LoopInfo loops((llvm::DominatorTree(function)));
+  DenseMap<llvm::Loop *, size_t> childCounts;
+  for (llvm::Loop *loop : loops.getLoopsInPreorder()) {
+    llvm::BasicBlock *before = loop->getLoopPreheader();
+    if (++childCounts[loop->getParentLoop()] % kLongestRow != 0 || !before)
+      continue;
+    llvm::BasicBlock *meeting = before->splitBasicBlock(before->getTerminator());
+    before->getTerminator()->eraseFromParent();
+    llvm::BranchInst::Create(meeting, meeting, llvm::ConstantInt::getTrue(function.getContext()),
+                             before);
+  }
+}
+
 /// LLVM's usual code generation, less its instruction schedulers. They move a tile's loads early
 /// and so spill its accumulators, and the processor reorders well enough by itself.
 static void emitMachineCode(llvm::Module &module, llvm::TargetMachine &machine,
@@ -99,6 +121,7 @@ static std::string compile(llvm::Module &module, const CpuTarget &target, CodeFo
     return out.str().str();
   }
   llvm::for_each(module, splitLongBlocks);
+  llvm::for_each(module, separateLoops);
   auto type = format == CodeFormat::Object ? llvm::CodeGenFileType::ObjectFile
                                            : llvm::CodeGenFileType::AssemblyFile;
   FoldedTernaryLogic ternaryLogic;

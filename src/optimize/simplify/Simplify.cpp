@@ -8,9 +8,8 @@
 #include "optimize/Rewriting.h"
 
 #include "core/Attention.h"
+#include "core/MergeEqualOps.h"
 
-#include "mlir/IR/Dominance.h"
-#include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace kina {
@@ -194,10 +193,7 @@ static void foldAndMerge(func::FuncOp function) {
   config.setUseTopDownTraversal().setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
   config.setMaxIterations(1);
   (void)applyPatternsGreedily(function, std::move(patterns), config);
-
-  IRRewriter rewriter(function.getContext());
-  DominanceInfo dominance(function);
-  eliminateCommonSubExpressions(rewriter, dominance, function);
+  mergeEqualOps(function);
 }
 
 void simplify(func::FuncOp function) {
