@@ -1,4 +1,4 @@
-"""Measures how the time and memory of `kina compile` grow when a program grows tenfold.
+"""Measures how the time and memory of the `kina` command grow when a program grows tenfold.
 
     python -m bench.studies.growth  # every shape of program
     python -m bench.studies.growth chain "chain, gradient" --scale 5
@@ -8,17 +8,27 @@ Exits with 1 if either grows much faster than the program.
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.studies.growth_programs import SHAPES, Shape
+from bench.studies import growth_models, growth_programs
+from bench.studies.growth_programs import Shape
 from bench.support.kina_command import BINARY
 
+SHAPES = growth_programs.SHAPES | growth_models.SHAPES
 GROWTH = 10
 # A quadratic gives 100. Linear work gives over 10, since the larger program leaves the caches.
 MOST_RATIO = 16
+# A process's peak memory starts from its parent's, so this small one starts the command.
+METER_SCRIPT = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(*resource.getrusage(resource.RUSAGE_CHILDREN)[:3])
+"""
+METER = [sys.executable, "-c", METER_SCRIPT]
 
 
 class Cost(NamedTuple):
@@ -27,15 +37,18 @@ class Cost(NamedTuple):
 
 
 def cost_of(shape: Shape, size: int, folder: Path) -> Cost:
-    """The CPU time and peak resident memory of one compilation, on one thread."""
-    source = folder / f"program{shape.suffix}"
-    source.write_text(shape.write(size))
-    command = [BINARY, "compile", str(source), "--threads=1", "-o", str(folder / "program.so")]
-    environment = os.environ | {"KINA_CACHE": "off"}
-    _, status, usage = os.wait4(os.posix_spawn(BINARY, [*command, *shape.flags], environment), 0)
-    if status:
-        raise RuntimeError(f"kina compile exited with {os.waitstatus_to_exitcode(status)}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    """The CPU time and peak resident memory of one command, on one thread."""
+    source, written = folder / f"program{shape.suffix}", shape.write(size)
+    source.write_bytes(written.encode() if isinstance(written, str) else written)
+    command = [BINARY, *(word.format(source=source) for word in shape.command), *shape.flags]
+    if shape.write_parameters:
+        shape.write_parameters(size, folder / "parameters")
+        command.append(f"--parameters={folder / 'parameters'}")
+    with source.open() as stdin:
+        environment = os.environ | {"KINA_CACHE": "off"}
+        usage = subprocess.check_output([*METER, *command], stdin=stdin, env=environment)
+    user, system, kilobytes = map(float, usage.split())
+    return Cost(user + system, kilobytes * 1024 / 1e6)
 
 
 def main() -> int:

@@ -1,6 +1,7 @@
 """Programs of any size, each stretched along one direction: its length, its width or its data."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 VECTOR = "tensor<F32, [64]>"
@@ -11,10 +12,13 @@ TORCH_MATRIX = "!torch.vtensor<[64,64],f32>"
 
 
 class Shape(NamedTuple):
-    write: Callable[[int], str]
+    write: Callable[[int], str | bytes]
     usual_size: int
     suffix: str
     flags: tuple[str, ...] = ()
+    # It also gets the source as its standard input.
+    command: tuple[str, ...] = ("compile", "{source}", "--threads=1", "-o", "{source}.so")
+    write_parameters: Callable[[int, Path], None] | None = None
 
 
 def lines(parts: Iterable[str]) -> str:
