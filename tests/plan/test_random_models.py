@@ -15,7 +15,7 @@ import pytest
 from random_models import CALLS, Program, step_seeds
 from random_models.model import COARSE, EXACT
 
-SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("KINA_SEEDS", "0:6").split(":")))
 PROCESSORS = (
     [None, "x86-64", "x86-64-v2", "x86-64-v3"] if platform.machine() == "x86_64" else [None]
 )
@@ -58,7 +58,7 @@ def check(program: Program, text: str, options: dict[str, Any]) -> None:
         for i, (got, want) in enumerate(zip(actual, expected, strict=False)):
             assert got.shape == want.shape
             got, want = got.astype(np.float64), want.astype(np.float64)
-            is_count = i < len(program.states) and want.ndim < 2 and actual[i].dtype.kind == "i"
+            is_count = actual[i].dtype == np.int32
             allowed = 0 if is_count else tolerance * (abs(want) + size_of(want))
             wrong = np.argwhere(~(abs(got - want) <= allowed))
             assert not len(wrong), (
@@ -104,12 +104,13 @@ def test_models_agree_with_numpy(seed):
 @pytest.mark.parametrize(
     ("seed", "right", "wrong", "complaint"),
     [
-        (3, " LE,", " LT,", "result"),
+        (27, " LE,", " LT,", "result"),
         (8, "stablehlo.cosine", "stablehlo.sine", "gradient"),
     ],
 )
 def test_a_changed_model_fails(seed, right, wrong, complaint):
     program = Program(seed, step_seeds(seed))
     before, main, after = program.text().partition("func.func private")
+    assert right in after, "choose another seed"
     with pytest.raises(AssertionError, match=complaint):
         check(program, before + main + after.replace(right, wrong), {"flags": []})

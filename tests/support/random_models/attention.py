@@ -1,6 +1,7 @@
 """Attention with grouped heads and each kind of mask, over its own keys or a cache of them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from .runs import Run
 
 # From the places of the queries, as a column, and of the keys, to what each query sees.
 Mask = Callable[[Run, Array, Array], Array]
+# Writes rows from a place on, and gives all the rows.
+Store = Callable[[Run, Array, Array], Array]
 # From new keys and values to all of them, and the place of the first query.
 Cache = Callable[[Run, Array, Array], tuple[Array, Array, Array]]
 
@@ -38,27 +41,48 @@ def random_mask(m: Model, keys: int | str) -> Mask | None:
     return None
 
 
-def random_cache(m: Model, slots: int, groups: int, depths: tuple[int, int]) -> Cache:
+def random_type(m: Model) -> Any:
     dtype = m.rng.choice([np.float32, *HALVES]) if m.may_round else np.float32
     if dtype != np.float32:
         m.tolerance = COARSE
-    caches = [m.state((m.most("batch"), groups, slots, n), normal(1, dtype)) for n in depths]
-    last = slots - m.most("length")
-    counts, scatters = m.chance(0.5), m.chance(0.5)
+    return dtype
+
+
+def random_store(m: Model, sizes: tuple[int, ...]) -> Store:
+    """For keys or values: batch x groups x slots x features, in any order, and perhaps as bytes."""
+    order = m.rng.choice([(0, 1, 2, 3), (0, 1, 2, 3), (0, 2, 1, 3), (0, 1, 3, 2), (2, 0, 1, 3)])
+    scatters, is_quantized = m.chance(0.5), m.may_round and m.chance(0.4)
+    fill = integers(-64, 64, np.int8) if is_quantized else normal(1, random_type(m))
+    state = m.state([sizes[axis] for axis in order], fill)
+    if is_quantized:
+        m.tolerance = COARSE
+
+    def store(run: Run, new: Array, at: Array) -> Array:
+        batch, _, length, _ = new.shape
+        new = (run.xp.round(new * 32).clip(-127, 127) if is_quantized else new).transpose(order)
+        if scatters:
+            places = np.s_[:batch, :, at + run.xp.arange(length), :]
+            run[state] = run.put(run[state], tuple(places[axis] for axis in order), new)
+        else:
+            run[state] = run.update(run[state], new, *(at if axis == 2 else 0 for axis in order))
+        stored = run.read(state).transpose(np.argsort(order))[:batch]
+        return stored / 32 if is_quantized else stored
+
+    return store
+
+
+def random_cache(m: Model, slots: int, groups: int, depths: tuple[int, int]) -> Cache:
+    store_keys, store_values = (
+        random_store(m, (m.most("batch"), groups, slots, n)) for n in depths
+    )
+    last, counts = slots - m.most("length"), m.chance(0.5)
     position = (m.state if counts else m.input)((), integers(0, last))
 
-    def cache(run: Run, *new: Array) -> tuple[Array, Array, Array]:
-        (batch, _, length, _), at = new[0].shape, run[position]
-        for state, rows in zip(caches, new, strict=True):
-            if scatters:
-                places = np.s_[:batch, :, at + run.xp.arange(length)]
-                run[state] = run.put(run[state], places, rows)
-            else:
-                run[state] = run.update(run[state], rows, 0, 0, at, 0)
+    def cache(run: Run, keys: Array, values: Array) -> tuple[Array, Array, Array]:
+        at = run[position]
         if counts:
-            run[position] = (at + length) % (last + 1)
-        keys, values = (run.read(state)[:batch] for state in caches)
-        return keys, values, at
+            run[position] = (at + keys.shape[2]) % (last + 1)
+        return store_keys(run, keys, at), store_values(run, values, at), at
 
     return cache
 
@@ -85,9 +109,16 @@ def attention(m: Model, slots: int = 0) -> Layer | None:
     hidden, adds_mask = m.rng.choice([-np.inf, -np.inf, -1e30, -1e4]), m.chance(0.3)
     rotates, cap = depth % 2 == 0 and m.chance(0.3), m.rng.choice([0, 0, 0, 3])
     bias = m.chance(0.15) and m.input((heads, "length", slots or "length"), normal())
-    dtype = m.rng.choice([np.float32, *HALVES]) if m.may_round else np.float32
-    if dtype != np.float32:
-        m.tolerance = COARSE
+    dtype, slope, repeats = random_type(m), m.rng.choice([0, 0, 0, 1 / 16]), m.chance(0.5)
+
+    def product(run: Run, x: Array, y: Array) -> Array:
+        """The heads of a group read copies of `y`, or are more rows for it."""
+        x, y = run.narrow(x, dtype), run.narrow(y, dtype)
+        if repeats:
+            return run.dot(x, run.xp.repeat(y, sharers, 1), np.float32)
+        batch, _, length, inner = x.shape
+        rows = x.reshape(batch, groups, sharers * length, inner)
+        return run.dot(rows, y, np.float32).reshape(batch, heads, length, y.shape[-1])
 
     def layer(run: Run, x: Array) -> Array:
         xp, (batch, length, _), first = run.xp, x.shape, 0
@@ -99,20 +130,22 @@ def attention(m: Model, slots: int = 0) -> Layer | None:
             q, k = rotate(run, q), rotate(run, k)
         if cache:
             k, v, first = cache(run, k, v)
-        k, v = (run.narrow(xp.repeat(part, sharers, 1), dtype) for part in (k, v))
-        scores = run.dot(run.narrow(q, dtype), k.mT, np.float32) * (2 * depth**-0.5)
+        scores = product(run, q, k.mT) * (2 * depth**-0.5)
+        places = first + xp.arange(length)[:, None], xp.arange(k.shape[2])
+        if slope:
+            scores = scores - slope * abs(places[0] - places[1])
         if cap:
             scores = cap * xp.tanh(scores / cap)
         if bias:
             scores = scores + run.read(bias)
         if mask:
-            shows = mask(run, first + xp.arange(length)[:, None], xp.arange(k.shape[2]))
+            shows = mask(run, *places)
             scores = (
                 scores + xp.where(shows, 0, hidden)
                 if adds_mask
                 else xp.where(shows, scores, hidden)
             )
-        mixed = (run.narrow(softmax(run, scores), dtype) @ v).astype(run.real)
+        mixed = product(run, softmax(run, scores), v)
         return x + output(run, mixed.transpose(0, 2, 1, 3).reshape(batch, length, heads * features))
 
     return layer

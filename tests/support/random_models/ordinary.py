@@ -7,7 +7,7 @@ from .model import Array, Layer, Model, integers, normal
 from .runs import Run
 
 # Without memory reuse, each step of a loop copies all that the loop carries.
-MOST_COPIED = 50_000_000
+MOST_COPIED = 10_000_000
 
 
 def activation(m: Model) -> Layer:
