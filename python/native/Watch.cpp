@@ -39,27 +39,44 @@ void Watch::takeSamples(size_t rowBytes, size_t rowStride) {
   }
 }
 
-/// The address is mixed in, so that exchanging two rows changes the digest.
-static uint64_t mixed(uint64_t word, const char *place) {
-  constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
-  __uint128_t product = __uint128_t(word ^ uintptr_t(place)) * kMixer;
-  return uint64_t(product) ^ uint64_t(product >> 64);
+constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+
+/// `key` differs from place to place, so that exchanging two rows changes the digest. Vectors can
+/// multiply the halves of a word, and adding the word keeps a half of zero from hiding the other.
+template <typename Words>
+[[gnu::always_inline]] static inline void mixInto(Words &sum, const Words &word, const Words &key) {
+  Words keyed = word ^ key;
+  sum += (keyed & UINT32_MAX) * (keyed >> 32) + word;
+}
+
+#ifdef __x86_64__
+[[gnu::target_clones("avx2", "default")]]
+#endif
+static uint64_t digestOf(const char *memory, size_t bytes) {
+  using Words [[gnu::vector_size(4 * kWord)]] = uint64_t;
+  // One stream of loads cannot use a core's bandwidth.
+  constexpr size_t kStreams = 4;
+  size_t part = bytes / (kStreams * sizeof(Words)) * sizeof(Words);
+  Words sums = {}, keys = Words{1, 2, 3, 4} * kMixer;
+  for (size_t i = 0; i < part; i += sizeof(Words)) {
+    for (size_t stream = 0; stream < kStreams; ++stream, keys += 4 * kMixer) {
+      Words words;
+      std::memcpy(&words, memory + stream * part + i, sizeof(words));
+      mixInto(sums, words, keys);
+    }
+  }
+  uint64_t sum = sums[0] + sums[1] + sums[2] + sums[3];
+  for (size_t i = kStreams * part; i < bytes; ++i)
+    mixInto<uint64_t>(sum, uint8_t(memory[i]), ~i * kMixer);
+  return sum;
 }
 
 uint64_t Watch::digest() const {
+  if (samples.empty())
+    return digestOf(memory, bytes);
   uint64_t sum = 0;
   for (const char *place : samples)
-    sum += mixed(wordAt(place), place);
-  if (!samples.empty())
-    return sum;
-  // One stream of loads cannot use a core's bandwidth.
-  constexpr size_t kStreams = 4;
-  size_t part = bytes / (kStreams * kWord) * kWord;
-  for (size_t i = 0; i < part; i += kWord)
-    for (size_t stream = 0; stream < kStreams; ++stream)
-      sum += mixed(wordAt(memory + stream * part + i), memory + stream * part + i);
-  for (size_t i = kStreams * part; i < bytes; ++i)
-    sum += mixed(uint64_t(uint8_t(memory[i])) << 56, memory + i);
+    mixInto<uint64_t>(sum, wordAt(place), uintptr_t(place) * kMixer);
   return sum;
 }
 

@@ -177,15 +177,18 @@ def test_a_device_constant_that_a_call_has_written_is_current(target):
 
 
 @pytest.mark.parametrize(("rows", "columns", "gap"), [(N, N, 0), (70, 301, 0), (150, 17, 40)])
-def test_a_write_to_any_row_or_column_is_seen(rows, columns, gap):
+def test_samples_see_a_write_to_any_row_or_column(rows, columns, gap):
     text = f"fn(x: tensor<F32, [8, {rows}]>, w: tensor<F32, [{rows}, {columns}]>) {{ x @ w }}"
     f, x = kina.compile(text, constant=[1]), normal(8, rows)
-    w = normal(rows, columns + gap)[:, :columns]
+    memory = normal(rows, columns + gap)
+    earlier = memory[:, :columns]  # This view stays writable.
+    memory.flags.writeable = False
+    w = memory[:, :columns]
     f(x, w)
-    for part in (*w, *w.T[:-1]):
+    for part in (*earlier, *earlier.T[:-1]):
         part += 1
         assert_close(f(x, w), x @ w)
-    w[[3, 4]] = w[[4, 3]]
+    earlier[[3, 4]] = w[[4, 3]]
     assert_close(f(x, w), x @ w)
 
 
