@@ -19,12 +19,14 @@ OF_PROGRAM = (
 _OF_NO_GRAD = (
     "an export that has lost the model's own torch.no_grad; export it with gradients enabled"
 )
+_OF_HOOK = "an export that has lost the model's backward hooks; use torch.compile"
+_OF_INFERENCE_MODE = "an export that has lost the model's torch.inference_mode; use torch.no_grad"
 
 
 @contextlib.contextmanager
 def lost_gradients(module: torch.nn.Module) -> Iterator[list[str]]:
     """Collects the losses while `module` is traced."""
-    losses: list[str] = []
+    losses = [_OF_HOOK] if _has_backward_hooks(module) else []
     had_gradients = torch.is_grad_enabled()
     # Even an `apply` that was looked up long ago goes on to this class's.
     base: Any = torch.autograd.Function.__base__
@@ -44,8 +46,25 @@ def lost_gradients(module: torch.nn.Module) -> Iterator[list[str]]:
         if not had_gradients and mode and any(n.target is switch for n in mode.tracer.graph.nodes):
             losses.append(_OF_NO_GRAD)
 
+    def noting(owner: type, method: str, loss: str) -> Any:
+        original = getattr(owner, method)
+
+        def note(*args: Any, **kwargs: Any) -> Any:
+            if get_proxy_mode():  # Otherwise it is PyTorch's own preparation.
+                losses.append(loss)
+            return original(*args, **kwargs)
+
+        return mock.patch.object(owner, method, note)
+
     with (
+        noting(torch.Tensor, "register_hook", _OF_HOOK),
+        noting(torch.inference_mode, "__enter__", _OF_INFERENCE_MODE),
         mock.patch.object(base, "apply", classmethod(apply), create=True),
         module.register_forward_hook(look_for_no_grad),
     ):
         yield losses
+
+
+def _has_backward_hooks(module: torch.nn.Module) -> bool:
+    parts = [*module.modules(), *module.parameters()]
+    return any(x._backward_hooks or getattr(x, "_backward_pre_hooks", None) for x in parts)

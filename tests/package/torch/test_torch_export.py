@@ -1,5 +1,7 @@
 """Exports of models that need more than a table of ops: random numbers, loops, experts."""
 
+import contextlib
+
 import kina
 import numpy as np
 import pytest
@@ -269,6 +271,24 @@ def test_a_lost_no_grad_refuses_a_gradient():
     with pytest.raises(kina.CompileError, match="torch.no_grad; export it with gradients enabled"):
         kina.compile(lost, grad=[0])
     assert_close(kina.compile(plain, grad=[0])(x)[1], 1 - x.tanh() ** 2)
+
+
+@pytest.mark.parametrize("kind", ["module hook", "tensor hook", "inference_mode"])
+def test_other_lost_steps_refuse_a_gradient(kind):
+    class Model(nn.Linear):
+        def forward(self, x):
+            with torch.inference_mode() if kind == "inference_mode" else contextlib.nullcontext():
+                y = super().forward(x)
+            if kind == "tensor hook":
+                y.register_hook(torch.neg)
+            return x + y
+
+    model = Model(3, 3)
+    if kind == "module hook":
+        model.register_full_backward_pre_hook(lambda _, gradients: (-gradients[0],))
+    text = kina.torch.export(model, (torch.randn(3),)).text
+    with pytest.raises(kina.CompileError, match=f"has lost the model's .*{kind.split()[-1]}"):
+        kina.compile(text, grad=[0])
 
 
 def test_an_exported_program_refuses_a_gradient():
