@@ -82,6 +82,11 @@ void Process::closeIfUnused(SharedDevice &device) {
   while (*place != &device)
     ++place;
   devices.erase(place);
+  // This record is never destroyed, and leak checkers do not look into its mapping.
+  if (devices.empty()) {
+    devices.~List();
+    memset(static_cast<void *>(&devices), 0, sizeof(devices));
+  }
   kina_rt_gpu_program.api->close(*this, device);
 }
 
