@@ -21,6 +21,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kina
 FILES_PER_TIDY = 12
 INCLUDE_FOLDERS = [Path("src"), Path("runtime"), Path("runtime/include"), Path("tests/simulator")]
 
+TYPE_DEFINITION = re.compile(r"(?:struct|class) ([\w:]+)(?: final)?(?: : | \{)")
 ARCHITECTURE = Path("docs/architecture.md")
 
 
@@ -85,6 +86,31 @@ def check_layers(sources: Sequence[Path]) -> bool:
             problems.append(f"{path}: {ARCHITECTURE} does not let {user} use {used}")
     print("".join(f"{problem}\n" for problem in problems), end="")
     return not problems
+
+
+def types_in(path: Path) -> Iterator[str]:
+    """The full names of the types that a file defines, unless they are private to it."""
+    namespaces = []
+    for line in path.read_text().splitlines():
+        if opened := re.fullmatch(r"namespace ([\w:]*) ?\{", line):
+            namespaces.append(opened[1])
+        elif line.startswith("} // namespace"):
+            namespaces.pop()
+        elif all(namespaces) and (found := TYPE_DEFINITION.match(line)):
+            yield "::".join([*namespaces, found[1]])
+
+
+def check_type_names() -> bool:
+    """Two types of one name compile and link, but then share one's destructor."""
+    places = defaultdict(set)
+    for folder in ("src", "runtime", "python/native"):
+        for path in [*Path(folder).rglob("*.h"), *Path(folder).rglob("*.cpp")]:
+            for name in types_in(path):
+                places[name].add(str(path))
+    clashes = {name: paths for name, paths in places.items() if len(paths) > 1}
+    for name, paths in clashes.items():
+        print(f"{name} is defined in {' and '.join(sorted(paths))}")
+    return not clashes
 
 
 def fingerprint(path: Path, tool: str) -> str:
@@ -167,6 +193,7 @@ def main() -> int:
     results = {
         "clang-format": run_on(native, "clang-format-22", "--Werror", "-i" if fix else "--dry-run"),
         "layers": check_layers(native),
+        "type names": check_type_names(),
         "ruff check": run_on(python, *module, "ruff", "check", "-q", *["--fix"] * fix),
         "ruff format": run_on(python, *module, "ruff", "format", "-q", *["--diff"] * (not fix)),
         "mypy": run_on(typed, *module, "mypy", "--no-error-summary"),

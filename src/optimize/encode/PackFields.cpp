@@ -39,7 +39,7 @@ Value OperandPacker::narrowInput(const DotOperand &operand) {
 }
 
 /// Windows overlap, so they too are read in place.
-Operand OperandPacker::wordsInPlace(const DotOperand &operand) {
+ContractionInput OperandPacker::wordsInPlace(const DotOperand &operand) {
   Value input = narrowInput(operand);
   AffineMap map = maps[operand.side];
   int64_t depthDim = depthDimOf(map, contraction.reductionLoops.back());
@@ -53,7 +53,8 @@ Operand OperandPacker::wordsInPlace(const DotOperand &operand) {
   return {viewAsWords(b, input), map, /*isWidened=*/true};
 }
 
-Operand OperandPacker::wordsInPanels(const DotOperand &operand, int64_t panelLoop, int64_t width) {
+ContractionInput OperandPacker::wordsInPanels(const DotOperand &operand, int64_t panelLoop,
+                                              int64_t width) {
   int64_t depthLoop = contraction.reductionLoops.back(), count = fieldsPerWord(operand.field);
   Layout layout = tileLayout(operand.side, panelLoop);
   Value input = narrowInput(operand);
@@ -84,7 +85,7 @@ Operand OperandPacker::wordsInPanels(const DotOperand &operand, int64_t panelLoo
 }
 
 /// The sums of one input over the reduction, and the map to those from the result.
-Operand OperandPacker::sumsOf(int side) {
+ContractionInput OperandPacker::sumsOf(int side) {
   SmallVector<int64_t> results = resultLoops(generic), loops, dims;
   for (auto [dim, loop] : llvm::enumerate(results)) {
     if (maps[side].isFunctionOfDim(loop)) {
@@ -114,9 +115,9 @@ static Value extractField(Builder &b, Value word, Field field, int64_t i) {
 
 void OperandPacker::replaceWithDots(const DotChoice &choice, int64_t columnLoop, int64_t width) {
   const auto &[instruction, rowsAreLeft, rows, columns] = choice;
-  Operand first = wordsInPlace(rows), second = wordsInPanels(columns, columnLoop, width);
+  ContractionInput first = wordsInPlace(rows), second = wordsInPanels(columns, columnLoop, width);
   // Before the product, so that their correction can be its epilogue.
-  Operand sums = rows.offset ? sumsOf(columns.side) : Operand{};
+  ContractionInput sums = rows.offset ? sumsOf(columns.side) : ContractionInput{};
   auto step = [&](ValueRange x) -> SmallVector<Value> {
     Value dot;
     for (int64_t i = 0; i < fieldsPerWord(choice.rows.field); ++i) {

@@ -69,38 +69,38 @@ Value OperandPacker::widen(int side, Value value) {
   return repeatCasts(b, contraction.factors[side], value);
 }
 
-Operand OperandPacker::encode(Value packed, const Layout &layout, int64_t panelLoop, int64_t width,
-                              bool isWidened) {
+ContractionInput OperandPacker::encode(Value packed, const Layout &layout, int64_t panelLoop,
+                                       int64_t width, bool isWidened) {
   ArrayRef<int64_t> loops = layout.loops;
   int64_t dim = std::min<int64_t>(llvm::find(loops, panelLoop) - loops.begin(), loops.size() - 1);
   setPanels(packed, dim, width);
   return {packed, b.projection(loopSizes.size(), loops), isWidened};
 }
 
-Operand OperandPacker::copy(int side, const Layout &layout, int64_t panelLoop, int64_t width,
-                            bool widens) {
+ContractionInput OperandPacker::copy(int side, const Layout &layout, int64_t panelLoop,
+                                     int64_t width, bool widens) {
   Value packed = b.map(layout.sizes, generic.getInputs()[side], layout.read, [&](ValueRange x) {
     return SmallVector<Value>{widens ? widen(side, x[0]) : x[0]};
   })[0];
   return encode(packed, layout, panelLoop, width, widens);
 }
 
-Operand OperandPacker::inPlace(int side) {
+ContractionInput OperandPacker::inPlace(int side) {
   return {generic.getInputs()[side], maps[side], /*isWidened=*/false};
 }
 
-Operand OperandPacker::pack(int side, int64_t panelLoop, int64_t width, bool widens) {
+ContractionInput OperandPacker::pack(int side, int64_t panelLoop, int64_t width, bool widens) {
   return copy(side, tileLayout(side, panelLoop), panelLoop, width, widens);
 }
 
-Operand OperandPacker::packWithInnermost(int side, int64_t loop) {
+ContractionInput OperandPacker::packWithInnermost(int side, int64_t loop) {
   SmallVector<int64_t> loops = tileLayout(side, loop).loops;
   llvm::erase(loops, loop);
   loops.push_back(loop);
   return copy(side, layoutFor(side, loops), loop, /*width=*/1, /*widens=*/true);
 }
 
-Operand OperandPacker::packRows(int side, int64_t height) {
+ContractionInput OperandPacker::packRows(int side, int64_t height) {
   ArrayRef<int64_t> rowLoops = contraction.freeLoops[side];
   if (rowLoops.size() == 1)
     return pack(side, rowLoops[0], height, /*widens=*/true);
@@ -123,7 +123,8 @@ Operand OperandPacker::packRows(int side, int64_t height) {
   return {packed, AffineMap::get(loopSizes.size(), 0, indices, b.getContext()), true};
 }
 
-void OperandPacker::replace(int firstSide, const Operand &first, const Operand &second) {
+void OperandPacker::replace(int firstSide, const ContractionInput &first,
+                            const ContractionInput &second) {
   auto step = [&](ValueRange x) -> SmallVector<Value> {
     Value left = first.isWidened ? x[0] : widen(firstSide, x[0]);
     Value right = second.isWidened ? x[1] : widen(1 - firstSide, x[1]);

@@ -7,7 +7,7 @@
 namespace kina {
 
 /// What stands for one input of a contraction.
-struct Operand {
+struct ContractionInput {
   Value value;
   /// From the contraction's loops.
   AffineMap map;
@@ -29,16 +29,16 @@ public:
   /// operand that is read in place.
   void sumInMemoryOrder(int side);
 
-  Operand inPlace(int side);
+  ContractionInput inPlace(int side);
   /// Panels of `width` along `panelLoop`, each of which runs through the whole reduction.
-  Operand pack(int side, int64_t panelLoop, int64_t width, bool widens);
+  ContractionInput pack(int side, int64_t panelLoop, int64_t width, bool widens);
   /// Panels of `height` rows, which run through all of the side's free loops.
-  Operand packRows(int side, int64_t height);
+  ContractionInput packRows(int side, int64_t height);
   /// A plain copy with `loop` innermost.
-  Operand packWithInnermost(int side, int64_t loop);
+  ContractionInput packWithInnermost(int side, int64_t loop);
 
   /// Replaces the contraction by one whose first input stands for `firstSide`.
-  void replace(int firstSide, const Operand &first, const Operand &second);
+  void replace(int firstSide, const ContractionInput &first, const ContractionInput &second);
   /// Replaces the contraction by one of words, which hold neighbours along the innermost reduction
   /// loop.
   void replaceWithDots(const DotChoice &choice, int64_t columnLoop, int64_t width);
@@ -53,16 +53,17 @@ private:
 
   Layout layoutFor(int side, SmallVector<int64_t> loops);
   Layout tileLayout(int side, int64_t panelLoop);
-  Operand copy(int side, const Layout &layout, int64_t panelLoop, int64_t width, bool widens);
-  Operand encode(Value packed, const Layout &layout, int64_t panelLoop, int64_t width,
-                 bool isWidened);
+  ContractionInput copy(int side, const Layout &layout, int64_t panelLoop, int64_t width,
+                        bool widens);
+  ContractionInput encode(Value packed, const Layout &layout, int64_t panelLoop, int64_t width,
+                          bool isWidened);
   Value widen(int side, Value value);
 
   // In PackFields.cpp.
   Value narrowInput(const DotOperand &operand);
-  Operand wordsInPlace(const DotOperand &operand);
-  Operand wordsInPanels(const DotOperand &operand, int64_t panelLoop, int64_t width);
-  Operand sumsOf(int side);
+  ContractionInput wordsInPlace(const DotOperand &operand);
+  ContractionInput wordsInPanels(const DotOperand &operand, int64_t panelLoop, int64_t width);
+  ContractionInput sumsOf(int side);
 
   const Contraction &contraction;
   linalg::GenericOp generic;

@@ -92,7 +92,8 @@ public:
             llvm::formatv("the product's {0} as {1}, in panels of {2} columns",
                           isWeight ? "weights are packed once" : "operand is packed by each call",
                           type, tile.columns));
-    Operand columns = packer.pack(columnSide, columnLoop, tile.columns, /*widens=*/!staysNarrow);
+    ContractionInput columns =
+        packer.pack(columnSide, columnLoop, tile.columns, /*widens=*/!staysNarrow);
     packer.replace(rowSide, prepareRows(rowSide, tile), columns);
   }
 
@@ -192,7 +193,7 @@ private:
 
   /// The tile broadcasts single elements from these rows, which is fastest when each is a plain run
   /// along the reduction.
-  Operand prepareRows(int side, RegisterTile tile) {
+  ContractionInput prepareRows(int side, RegisterTile tile) {
     ArrayRef<int64_t> rowLoops = contraction.freeLoops[side];
     if (isWindowed(side) || rowLoops.empty())
       return packer.inPlace(side);

@@ -45,7 +45,7 @@ public:
     tiles.prefetchAfter(head, {nest.products.queries, nest.products.keys, output.operand},
                         output.stage);
     Reg count = tiles.setRun(run, runs);
-    tiles.forEachTile([&](const Tile &tile) { tiles.packQueries(products, tile); });
+    tiles.forEachTile([&](const QueryTile &tile) { tiles.packQueries(products, tile); });
 
     // A finite mask still gives weight to its keys if a row has no better ones. That shows only in
     // the end, and the run is then done again in full.
@@ -57,7 +57,7 @@ public:
       return isWrong;
     });
 
-    tiles.forEachTile([&](const Tile &tile) {
+    tiles.forEachTile([&](const QueryTile &tile) {
       tiles.forEachRow(sums, output.features, tile, [&](const Index &query, const Block &row) {
         auto of = [&](const Block &block) {
           return block.load(b, nest.vectorType(1), tile.number, query);
@@ -71,7 +71,7 @@ public:
 private:
   /// Gives the most that a skipped score can be.
   Reg attend(Reg skips) {
-    tiles.forEachTile([&](const Tile &tile) {
+    tiles.forEachTile([&](const QueryTile &tile) {
       maxima.store(b, nest.minusInfinity(tiles.width), tile.number, 0);
       totals.store(b, nest.number(0, tiles.width), tile.number, 0);
     });
@@ -81,7 +81,7 @@ private:
       nest.packRows(values, output.operand, firstKey, keys,
                     output.dot ? Pairs::OfRows : Pairs::None);
     };
-    auto visit = [&](const Tile &tile, const Span &span) {
+    auto visit = [&](const QueryTile &tile, const Span &span) {
       tiles.computeProducts(products, tile, span);
       tiles.forEachVectorOf(
           tile, [&](const Index &lane, const Index &queries) { weigh(tile, span, lane, queries); });
@@ -91,7 +91,7 @@ private:
   }
 
   /// Turns one vector's products into weights.
-  void weigh(const Tile &tile, const Span &span, const Index &lane, const Index &queries) {
+  void weigh(const QueryTile &tile, const Span &span, const Index &lane, const Index &queries) {
     llvm::Type *type = nest.vectorType(nest.lanes);
     const Block &scores = products.results;
     Reg old = maxima.load(b, type, tile.number, lane);
@@ -129,7 +129,7 @@ private:
 
   Reg outweighsAll(Reg hidden) {
     Variable holds = b.variableHolding(b.getTrue());
-    tiles.forEachTile([&](const Tile &tile) {
+    tiles.forEachTile([&](const QueryTile &tile) {
       tiles.forEachVectorOf(tile, [&](const Index &lane, const Index &) {
         Reg maximum = maxima.load(b, nest.vectorType(nest.lanes), tile.number, lane);
         b.set(holds, b.CreateAnd(b.get(holds), b.CreateAndReduce(nest.outweighs(maximum, hidden))));

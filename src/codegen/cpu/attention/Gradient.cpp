@@ -155,7 +155,7 @@ private:
   }
 
   void emitRun(Reg firstKey, Reg endKey, Reg skips) {
-    tiles->forEachTile([&](const Tile &tile) {
+    tiles->forEachTile([&](const QueryTile &tile) {
       for (const PackedProduct &packed : products)
         tiles->packQueries(packed, tile);
       forEachResult(false, [&](const Result &result) {
@@ -173,7 +173,7 @@ private:
         nest.packRows(result.operand, result.product.operand, first, keys, pairsOf(result));
       });
     };
-    auto visit = [&](const Tile &tile, const Span &span) {
+    auto visit = [&](const QueryTile &tile, const Span &span) {
       for (const PackedProduct &packed : products)
         tiles->computeProducts(packed, tile, span);
       tiles->forEachVectorOf(
@@ -186,7 +186,7 @@ private:
     tiles->walk({firstKey, endKey, skips, limit, packBlock, visit});
 
     forEachResult(true, [&](const Result &result) {
-      tiles->forEachTile([&](const Tile &tile) {
+      tiles->forEachTile([&](const QueryTile &tile) {
         tiles->forEachRow(
             result.sums, result.product.features, tile, [&](const Index &query, const Block &row) {
               nest.storeRow(*result.product.stage, tile.firstQuery.plus(b, query), row);
@@ -261,7 +261,7 @@ private:
             result.product.features, nest.realBytes};
   }
 
-  void addToKeys(const Result &result, const Tile &tile, const Span &span) {
+  void addToKeys(const Result &result, const QueryTile &tile, const Span &span) {
     int64_t features = result.product.features, lanes = nest.lanes;
     int64_t groupWidth = b.target.vectorRegisters / 8 * lanes;
     Block rows = rowsOf(result, span.firstKey);

@@ -155,7 +155,7 @@ Reg QueryTiles::setRun(Reg run, Reg runs) {
   return tileCount = b.CreateSub(firstOf(b.add(run, b.size(1))), firstTile);
 }
 
-void QueryTiles::forEachTile(function_ref<void(const Tile &)> body) {
+void QueryTiles::forEachTile(function_ref<void(const QueryTile &)> body) {
   b.repeat(tileCount, [&](Reg number) {
     Index first = Index::of(b.add(firstTile, number)) * width;
     std::optional<int64_t> all = knownValue(queryCount);
@@ -174,7 +174,7 @@ Index QueryTiles::queriesAt(const Index &first, int64_t count) {
                                            b.splat(b.add(queryCount, b.size(-1)), count)));
 }
 
-void QueryTiles::forEachVectorOf(const Tile &tile,
+void QueryTiles::forEachVectorOf(const QueryTile &tile,
                                  function_ref<void(const Index &, const Index &)> body) {
   b.repeat(tile.vectors, [&](Reg vector) {
     Index lane = Index::of(vector) * nest.lanes;
@@ -203,7 +203,7 @@ std::pair<Reg, Reg> QueryTiles::keysInBand(Reg usesBand, const Index &firstQuery
   return {first, end};
 }
 
-void QueryTiles::turnInputs(const Tile &tile, const Index &firstKey, Reg keys) {
+void QueryTiles::turnInputs(const QueryTile &tile, const Index &firstKey, Reg keys) {
   for (const Turned &each : turned) {
     auto element = [&](const Index &key, const Index &query, int64_t count) {
       Reg value = nest.read(
@@ -229,8 +229,8 @@ Reg QueryTiles::inputAt(Value tensor, const Index &keyInBlock, const Index &lane
   return nullptr;
 }
 
-void QueryTiles::trim(const Walk &walk, const Tile &tile, const Index &blockStart, Variable from,
-                      Variable to, Variable highest) {
+void QueryTiles::trim(const Walk &walk, const QueryTile &tile, const Index &blockStart,
+                      Variable from, Variable to, Variable highest) {
   Index queries = queriesAt(tile.firstQuery, width);
   Reg limit = b.splat(walk.limit(queries, width), width), bound = b.get(productBound);
   for (int64_t step : {1, -1}) {
@@ -258,7 +258,7 @@ Reg QueryTiles::walk(const Walk &walk) {
   if (hasUniformBand) {
     Reg beyond = b.splat(ceilingBeyondBand(), width);
     Variable isLow = b.variableHolding(walk.skips);
-    forEachTile([&](const Tile &tile) {
+    forEachTile([&](const QueryTile &tile) {
       Reg limit = b.splat(walk.limit(queriesAt(tile.firstQuery, width), width), width);
       b.set(isLow, b.CreateAnd(b.get(isLow), b.CreateAndReduce(b.CreateFCmpOLT(beyond, limit))));
     });
@@ -275,7 +275,7 @@ Reg QueryTiles::walk(const Walk &walk) {
     Reg start = blockStart.value(b, 1);
     Reg keys = b.minimum(b.CreateSub(nest.keyCount, start), b.size(kBlockKeys));
     Variable isPacked = b.variableHolding(b.getFalse());
-    forEachTile([&](const Tile &tile) {
+    forEachTile([&](const QueryTile &tile) {
       auto [firstSeen, endSeen] = keysInBand(usesBand, tile.firstQuery, tile.queries);
       Variable from = b.variableHolding(larger(b, b.CreateSub(firstSeen, start), b.size(0)));
       Variable to = b.variableHolding(b.minimum(b.CreateSub(endSeen, start), keys));
@@ -299,7 +299,7 @@ Reg QueryTiles::walk(const Walk &walk) {
   return b.CreateFPMaxReduce(b.get(highest));
 }
 
-void QueryTiles::packQueries(const PackedProduct &packed, const Tile &tile) {
+void QueryTiles::packQueries(const PackedProduct &packed, const QueryTile &tile) {
   nest.packColumns(packed.queries.from(b, tile.number * packed.steps), packed.product.queries,
                    tile.firstQuery, tile.queries, packed.product.dot ? Pairs::OfRows : Pairs::None,
                    b.multiply(tile.vectors, b.size(nest.lanes)));
@@ -311,7 +311,7 @@ void QueryTiles::packKeys(const PackedProduct &packed, const Index &firstKey, Re
 }
 
 /// A last tile that lacks a vector takes those that it has one by one.
-void QueryTiles::multiplyTile(BlockProduct product, const Tile &tile,
+void QueryTiles::multiplyTile(BlockProduct product, const QueryTile &tile,
                               function_ref<void(const Index &, const Index &, Reg)> finish) {
   auto run = [&](const Index &lane, int64_t vectors) {
     BlockProduct part = product;
@@ -328,7 +328,8 @@ void QueryTiles::multiplyTile(BlockProduct product, const Tile &tile,
       [&] { b.repeat(tile.vectors, [&](Reg vector) { run(Index::of(vector) * nest.lanes, 1); }); });
 }
 
-void QueryTiles::computeProducts(const PackedProduct &packed, const Tile &tile, const Span &span) {
+void QueryTiles::computeProducts(const PackedProduct &packed, const QueryTile &tile,
+                                 const Span &span) {
   multiplyTile({.left = packed.keys.from(b, Index::of(span.offset)),
                 .isLeftTransposed = false,
                 .right = packed.queries.from(b, tile.number * packed.steps),
@@ -343,7 +344,7 @@ void QueryTiles::computeProducts(const PackedProduct &packed, const Tile &tile, 
 }
 
 void QueryTiles::accumulate(const OuterProduct &product, const Block &operand, const Block &weights,
-                            const Block &sums, const Tile &tile, const Span &span,
+                            const Block &sums, const QueryTile &tile, const Span &span,
                             const Block *factors) {
   int64_t keysPerStep = product.dot ? 2 : 1;
   Block own = sums.from(b, tile.number * product.features);
@@ -364,7 +365,7 @@ void QueryTiles::accumulate(const OuterProduct &product, const Block &operand, c
                });
 }
 
-void QueryTiles::forEachRow(const Block &sums, int64_t features, const Tile &tile,
+void QueryTiles::forEachRow(const Block &sums, int64_t features, const QueryTile &tile,
                             function_ref<void(const Index &, const Block &)> body) {
   Block own = sums.from(b, tile.number * features);
   Block rows = scratch.take(width, features, nest.realBytes);

@@ -13,7 +13,7 @@ namespace kina::cpu {
 /// A multiple of every height of a product's tile.
 constexpr int64_t kBlockKeys = 96;
 
-struct Tile {
+struct QueryTile {
   /// Among the tiles of its run.
   Index number;
   Index firstQuery;
@@ -56,9 +56,10 @@ public:
 
   /// Takes one of so many runs of nearly equal length, and gives the number of its tiles.
   Reg setRun(Reg run, Reg runs);
-  void forEachTile(function_ref<void(const Tile &)> body);
+  void forEachTile(function_ref<void(const QueryTile &)> body);
   /// `body` gets the vector's first lane in the tile, and its queries. Spare lanes repeat the last.
-  void forEachVectorOf(const Tile &tile, function_ref<void(const Index &, const Index &)> body);
+  void forEachVectorOf(const QueryTile &tile,
+                       function_ref<void(const Index &, const Index &)> body);
 
   struct Walk {
     Reg firstKey, endKey;
@@ -66,21 +67,21 @@ public:
     /// A score below this has no weight.
     function_ref<Reg(const Index &queries, int64_t width)> limit;
     function_ref<void(const Index &firstKey, Reg keys)> packBlock;
-    function_ref<void(const Tile &, const Span &)> visit;
+    function_ref<void(const QueryTile &, const Span &)> visit;
   };
   /// Visits the run's spans, block by block. Gives the most that a skipped score can be.
   Reg walk(const Walk &walk);
 
-  void packQueries(const PackedProduct &packed, const Tile &tile);
+  void packQueries(const PackedProduct &packed, const QueryTile &tile);
   void packKeys(const PackedProduct &packed, const Index &firstKey, Reg keys);
-  void computeProducts(const PackedProduct &packed, const Tile &tile, const Span &span);
+  void computeProducts(const PackedProduct &packed, const QueryTile &tile, const Span &span);
   /// Adds `operand' * weights` to the tile's `sums`, which are first scaled by their lanes of
   /// `factors`, if given. The operand has a row, and the weights a row, for each step.
   void accumulate(const OuterProduct &product, const Block &operand, const Block &weights,
-                  const Block &sums, const Tile &tile, const Span &span,
+                  const Block &sums, const QueryTile &tile, const Span &span,
                   const Block *factors = nullptr);
   /// Turns a tile's sums, and gives `body` each query's number in the tile and its row.
-  void forEachRow(const Block &sums, int64_t features, const Tile &tile,
+  void forEachRow(const Block &sums, int64_t features, const QueryTile &tile,
                   function_ref<void(const Index &, const Block &)> body);
 
   /// The value of a map's input that has a query and a key, in the current block; else null.
@@ -99,11 +100,11 @@ private:
   Reg largestIn(const Operand &operand);
   Reg ceilingBeyondBand();
   std::pair<Reg, Reg> keysInBand(Reg usesBand, const Index &firstQuery, Reg queries);
-  void turnInputs(const Tile &tile, const Index &firstKey, Reg keys);
-  void trim(const Walk &walk, const Tile &tile, const Index &blockStart, Variable from, Variable to,
-            Variable highest);
+  void turnInputs(const QueryTile &tile, const Index &firstKey, Reg keys);
+  void trim(const Walk &walk, const QueryTile &tile, const Index &blockStart, Variable from,
+            Variable to, Variable highest);
   void prefetchRows();
-  void multiplyTile(BlockProduct product, const Tile &tile,
+  void multiplyTile(BlockProduct product, const QueryTile &tile,
                     function_ref<void(const Index &, const Index &, Reg)> finish);
 
   AttentionNest &nest;
