@@ -6,6 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 purpose=${1:-build}
+users_path=$PATH
 PATH=$PWD/.toolchain/bin:$PATH
 
 packages=(make cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools
@@ -110,5 +111,7 @@ install_new_lavapipe() {
 
 install_toolchain || explain
 hash -r
+PATH=$users_path has make || [ ! -d .toolchain ] ||
+  echo "To get make, run: export PATH=\"$PWD/.toolchain/bin:\$PATH\""
 [ "$purpose" = build ] || install_python_packages
 [ "$purpose" != test ] || install_new_lavapipe
