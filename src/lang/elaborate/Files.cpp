@@ -141,8 +141,8 @@ Ref Elaborator::import(const Node &node) {
   std::string real = realPathOf(path);
   if (auto known = files.find(real); known != files.end()) {
     if (!known->second)
-      return error(node.span,
-                   "this import forms a cycle: " + quoted(written) + " is already being imported");
+      return error(node.span, "this import forms a cycle: " + lang::quoted(written) +
+                                  " is already being imported");
     noteOtherName(reporter.sources, path);
     return *known->second;
   }
@@ -161,7 +161,7 @@ Ref Elaborator::import(const Node &node) {
   Ref functions = imported ? recordOfFunctions(*this, *imported) : nullptr;
   files[real] = functions;
   if (!functions)
-    return error(node.span, "cannot import " + quoted(written));
+    return error(node.span, "cannot import " + lang::quoted(written));
   return functions;
 }
 
