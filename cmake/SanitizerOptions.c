@@ -15,18 +15,23 @@ const char *__asan_default_options(void) {
 
 const char *__ubsan_default_options(void) { return "print_stacktrace=1:exitcode=70"; }
 
-// Open MPI and Vulkan's validation layer lose blocks of their own. Only Open MPI calls vasprintf.
+// Open MPI, Vulkan's validation layer and the LLVM of the newer lavapipe lose blocks of their own.
+// Only Open MPI calls vasprintf.
 const char *__lsan_default_suppressions(void) {
   return "leak:libmpi.so\nleak:libpmix.so\nleak:libopen-\nleak:/openmpi/\nleak:vasprintf\n"
-         "leak:libhwloc.so\nleak:libevent\nleak:libVkLayer_khronos_validation.so\n";
+         "leak:libhwloc.so\nleak:libevent\nleak:libVkLayer_khronos_validation.so\n"
+         "leak:/.venv/mesa/lib/libLLVM\n";
 }
 
 int __interceptor_dlclose(void *handle);
 
-// The system's libraries stay loaded. What the globals of a Vulkan driver or of Open MPI's plug-ins
-// point to would otherwise count as leaked, by a module without a name.
+// The system's libraries stay loaded, and so does the newer lavapipe that the tests install. What
+// the globals of a Vulkan driver or of Open MPI's plug-ins point to would otherwise count as
+// leaked, by a module without a name.
 int dlclose(void *handle) {
   struct link_map *library;
   dlinfo(handle, RTLD_DI_LINKMAP, &library);
-  return strstr(library->l_name, "-linux-gnu/") ? 0 : __interceptor_dlclose(handle);
+  if (strstr(library->l_name, "-linux-gnu/") || strstr(library->l_name, "/.venv/mesa/"))
+    return 0;
+  return __interceptor_dlclose(handle);
 }
