@@ -1,7 +1,7 @@
 """Inputs on which a fuzzer found a crash or an internal error, with what must happen instead."""
 
 import pytest
-from harness import kina
+from harness import KINA, kina
 
 
 def main(arguments: str, op: str, result: str) -> str:
@@ -134,16 +134,21 @@ ACCEPTED = {
 }
 
 
+def assert_refused(verb: str, name: str) -> None:
+    text, message = REFUSED[name]
+    if message == CRASH and "sanitize" in str(KINA):
+        pytest.skip("ASan stops at the fault in MLIR's reader, before the command can report it")
+    assert message in kina(verb, "-", input=text, status=1).stderr
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_refused(name):
-    text, message = REFUSED[name]
-    assert message in kina("check", "-", input=text, status=1).stderr
+    assert_refused("check", name)
 
 
 @pytest.mark.parametrize("name", [name for name in REFUSED if name not in ONLY_BY_THE_IMPORTER])
 def test_refused_by_opt(name):
-    text, message = REFUSED[name]
-    assert message in kina("opt", "-", input=text, status=1).stderr
+    assert_refused("opt", name)
 
 
 @pytest.mark.parametrize(("start", "size"), [(1, "4"), (5, "?")])
