@@ -16,7 +16,7 @@ fi
 # What is built against these C libraries runs on glibc 2.34, however new this machine's is.
 scripts/conda-install.sh "$prefix" {llvmdev,lld,clangxx,clang-tools}=$llvm \
   sysroot_linux-{64,aarch64}=2.34 lib{gcc,stdcxx}-devel_$platform=14 make cmake ninja zlib \
-  zstd-static libvulkan-headers libopenblas python=3.11 gtest lit
+  zstd-static xxhash libvulkan-headers libopenblas python=3.11 gtest lit
 [ ! -e "$prefix/bin/llvm-config-22" ] || exit 0
 
 client=$(type -P micromamba || type -P mamba || type -P conda) || exit 3

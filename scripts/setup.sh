@@ -10,7 +10,8 @@ users_path=$PATH
 PATH=$PWD/.toolchain/bin:$PATH
 
 packages=(make cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools
-          liblld-22-dev libzstd-dev zlib1g-dev libvulkan-dev libopenblas0 libprotozero-dev)
+          liblld-22-dev libzstd-dev zlib1g-dev libvulkan-dev libopenblas0 libprotozero-dev
+          libxxhash-dev)
 # The other architecture's C library, against which the runtime for --triple is built.
 if [ "$(uname -m)" = aarch64 ]; then other=amd64; else other=arm64; fi
 packages+=("libc6-dev-$other-cross")

@@ -18,6 +18,8 @@ from kina._errors import Error
 _DLPACK_CPU = 1
 _MOST_NAMES = 12
 _SHORTEST_ROW = 64  # Bytes. To watch shorter ones would cost more than to read the whole array.
+# The bytes of a run of elements, and the size and stride of each axis that repeats it.
+_Runs = tuple[int, list[tuple[int, int]]]
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,17 @@ def _find_rows(shape: Sequence[int], strides: Sequence[int], width: int) -> tupl
     return length, length
 
 
+def _find_runs(shape: Sequence[int], strides: Sequence[int], width: int) -> _Runs:
+    """A run goes on over short gaps, and ends at one that is worth skipping."""
+    length, axes = width, list[tuple[int, int]]()
+    for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
+        if not axes and stride < length + _SHORTEST_ROW:
+            length += max(size - 1, 0) * stride
+        elif size > 1:
+            axes.insert(0, (size, stride))
+    return length, axes
+
+
 def _is_read_only(array: Any) -> bool:
     """With all that it is a view of."""
     while isinstance(array, np.ndarray) and not array.flags.writeable:
@@ -208,21 +221,24 @@ class Adapter:
         dtype = self.arguments[position].dtype
         return copy_to_pages(from_bytes(data, dtype, shape), dtype)
 
-    def find_memory(self, value: Any) -> tuple[Any, int, int, tuple[int, int] | None] | None:
+    def find_memory(self, value: Any) -> tuple[Any, int, int, tuple[int, int] | None, _Runs] | None:
         """An owner of an array's memory, its first address and its end, if the array is on the host
-        and can change. Then the length and stride of its rows, if samples of those will do."""
+        and can change. Then the length and stride of its rows, if samples of those will do. Last
+        come its runs."""
         if is_immutable(value) or isinstance(value, list | tuple) or _device.device_of(value):
             return None
         if hasattr(value, "data_ptr"):  # A NumPy view would stop PyTorch from ever resizing it.
             steps = zip(value.shape, value.stride(), strict=True)
             count = value.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
             start, width = value.data_ptr(), value.element_size()
-            rows = _find_rows(value.shape, [width * each for each in value.stride()], width)
+            layout = value.shape, tuple(width * each for each in value.stride()), width
+            rows = _find_rows(*layout) if self.has_frozen_tensors else None
             end = start + (start and count * width)
-            return value.detach(), start, end, rows if self.has_frozen_tensors else None
+            return value.detach(), start, end, rows, _find_runs(*layout)
         array = to_numpy(value)
-        rows = _find_rows(array.shape, array.strides, array.itemsize)
-        return array, *np.lib.array_utils.byte_bounds(array), rows if _is_read_only(array) else None
+        layout = array.shape, array.strides, array.itemsize
+        rows = _find_rows(*layout) if _is_read_only(array) else None
+        return array, *np.lib.array_utils.byte_bounds(array), rows, _find_runs(*layout)
 
     def unpack(self, index: int, data: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[Any]:
         return from_bytes(data, self.results[index].dtype, shape)

@@ -2,7 +2,14 @@
 
 #include "DeviceArray.h"
 
+#include <algorithm>
 #include <cstring>
+#include <span>
+
+#define XXH_INLINE_ALL
+// The default is too near for an array that comes from main memory.
+#define XXH_PREFETCH_DIST 2048
+#include <xxhash.h>
 
 namespace kina::python {
 
@@ -39,45 +46,28 @@ void Watch::takeSamples(size_t rowBytes, size_t rowStride) {
   }
 }
 
-constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
-
-/// `key` differs from place to place, so that exchanging two rows changes the digest. Vectors can
-/// multiply the halves of a word, and adding the word keeps a half of zero from hiding the other.
-template <typename Words>
-[[gnu::always_inline]] static inline void mixInto(Words &sum, const Words &word, const Words &key) {
-  Words keyed = word ^ key;
-  sum += (keyed & UINT32_MAX) * (keyed >> 32) + word;
-}
-
-#ifdef __x86_64__
-[[gnu::target_clones("avx2", "default")]]
-#endif
-static uint64_t digestOf(const char *memory, size_t bytes) {
-  using Words [[gnu::vector_size(4 * kWord)]] = uint64_t;
-  // One stream of loads cannot use a core's bandwidth.
-  constexpr size_t kStreams = 4;
-  size_t part = bytes / (kStreams * sizeof(Words)) * sizeof(Words);
-  Words sums = {}, keys = Words{1, 2, 3, 4} * kMixer;
-  for (size_t i = 0; i < part; i += sizeof(Words)) {
-    for (size_t stream = 0; stream < kStreams; ++stream, keys += 4 * kMixer) {
-      Words words;
-      std::memcpy(&words, memory + stream * part + i, sizeof(words));
-      mixInto(sums, words, keys);
-    }
+static void addRuns(XXH3_state_t &state, const char *start, size_t runBytes,
+                    std::span<const Watch::Axis> axes) {
+  if (axes.empty()) {
+    XXH3_64bits_update(&state, start, runBytes);
+    return;
   }
-  uint64_t sum = sums[0] + sums[1] + sums[2] + sums[3];
-  for (size_t i = kStreams * part; i < bytes; ++i)
-    mixInto<uint64_t>(sum, uint8_t(memory[i]), ~i * kMixer);
-  return sum;
+  for (size_t i = 0; i < axes.front().size; ++i)
+    addRuns(state, start + i * axes.front().stride, runBytes, axes.subspan(1));
 }
 
 uint64_t Watch::digest() const {
-  if (samples.empty())
-    return digestOf(memory, bytes);
-  uint64_t sum = 0;
-  for (const char *place : samples)
-    mixInto<uint64_t>(sum, wordAt(place), uintptr_t(place) * kMixer);
-  return sum;
+  if (!samples.empty()) {
+    std::vector<uint64_t> words(samples.size());
+    std::ranges::transform(samples, words.begin(), wordAt);
+    return XXH3_64bits(words.data(), words.size() * kWord);
+  }
+  if (bytes == 0 || axes.empty())
+    return XXH3_64bits(memory, bytes);
+  XXH3_state_t state = {};
+  XXH3_64bits_reset(&state);
+  addRuns(state, memory, runBytes, axes);
+  return XXH3_64bits_digest(&state);
 }
 
 Watch::Watch(nb::handle value) : value(nb::borrow(value)), isTorch(nb::hasattr(value, "data_ptr")) {
@@ -95,6 +85,10 @@ Watch::Watch(nb::handle value, nb::handle bounds) : Watch(value) {
   bytes = nb::cast<uintptr_t>(bounds[2]) - uintptr_t(memory);
   if (nb::object rows = bounds[3]; !rows.is_none() && bytes > kSampleSpacing)
     takeSamples(nb::cast<size_t>(rows[0]), nb::cast<size_t>(rows[1]));
+  nb::object runs = bounds[4];
+  runBytes = nb::cast<size_t>(runs[0]);
+  for (nb::handle axis : runs[1])
+    axes.push_back({nb::cast<size_t>(axis[0]), nb::cast<size_t>(axis[1])});
   firstDigest = digest();
 }
 

@@ -12,6 +12,10 @@ class Watch {
 public:
   static constexpr size_t kSampleSpacing = 4096;
 
+  struct Axis {
+    size_t size, stride;
+  };
+
   Watch() = default;
   /// Looks only at where the elements are.
   explicit Watch(nb::handle value);
@@ -35,7 +39,10 @@ private:
   nb::object memoryOwner;
   const char *memory = nullptr;
   size_t bytes = 0;
-  /// Empty if all of the memory is read.
+  /// The elements lie in runs of this length, along these axes, the outermost first.
+  size_t runBytes = 0;
+  std::vector<Axis> axes;
+  /// Empty if all of the runs are read.
   std::vector<const char *> samples;
   uint64_t firstDigest = 0;
 };

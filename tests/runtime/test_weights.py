@@ -205,6 +205,22 @@ def test_a_write_to_one_element_is_seen(kind):
         assert_close(f(x, given[kind]), x @ w)
 
 
+def test_an_exchange_of_rows_is_seen():
+    text = "fn(x: tensor<F32, [1, 64]>, w: tensor<I32, [64, 64]>) { x @ cast<F32>(w) }"
+    f, x, w = kina.compile(text, constant=[1]), normal(1, 64), np.eye(64, dtype=np.int32)
+    for i, j in zip(*np.triu_indices(64, 1), strict=True):
+        w[[i, j]] = w[[j, i]]
+        assert_close(f(x, w), x @ w.astype(np.float32))
+
+
+def test_a_write_to_any_element_of_a_strided_constant_is_seen():
+    f = kina.compile("fn(w: tensor<F32, [3, 4, 5]>) { w * 2 }", constant=[0])
+    w = normal(3, 7, 50)[::-1, ::2, 3:13:2]
+    for place in np.ndindex(w.shape):
+        w[place] += 1
+        assert_close(f(w), w * 2)
+
+
 def test_a_constant_list_is_current():
     w, f = X.tolist(), kina.compile(LAYER, constant=[1])
     f(X, w, X)
