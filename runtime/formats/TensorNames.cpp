@@ -32,10 +32,28 @@ static size_t lastWordOf(const char *name) {
 
 /// The length of `layers.5.` in `layers.5.q.weight`, or 0 if no part of the name is a number.
 static size_t layerOf(const char *name) {
-  for (const char *dot = strchr(name, '.'); dot; dot = strchr(dot + 1, '.'))
-    if (size_t digits = strspn(dot + 1, kDigits); digits && dot[digits + 1] == '.')
-      return dot + digits + 2 - name;
+  for (size_t part = 0; name[part]; ++part)
+    if (size_t digits = part == 0 || name[part - 1] == '.' ? strspn(name + part, kDigits) : 0;
+        digits && name[part + digits] == '.')
+      return part + digits + 1;
   return 0;
+}
+
+/// Whether `name` is `other` with the word `own` in place of one `replaced`.
+static bool differInWord(const char *name, const char *own, const char *other,
+                         const char *replaced) {
+  size_t start = 0, ownLength = strlen(own), replacedLength = strlen(replaced);
+  while (name[start] && name[start] == other[start])
+    ++start;
+  return (start == 0 || !isLetter(name[start - 1])) && strncmp(name + start, own, ownLength) == 0 &&
+         strncmp(other + start, replaced, replacedLength) == 0 &&
+         !isLetter(name[start + ownLength]) &&
+         strcmp(name + start + ownLength, other + start + replacedLength) == 0;
+}
+
+static bool isCounterpart(const char *unread, const char *taken) {
+  return differInWord(unread, "bias", taken, "weight") || differInWord(unread, "b", taken, "w") ||
+         differInWord(unread, "b", taken, "W") || differInWord(unread, "_reverse", taken, "");
 }
 
 const char *findRelative(const char *unread, const char *const *taken, size_t count) {
@@ -43,7 +61,7 @@ const char *findRelative(const char *unread, const char *const *taken, size_t co
   bool isBias = strncmp(unread + word, "bias", 4) == 0 && !isLetter(unread[word + 4]);
   size_t layer = strcmp(unread + word, "weight") == 0 ? layerOf(unread) : 0;
   for (size_t i = 0; i < count; ++i)
-    if (differOnlyInNumbers(unread, taken[i]) ||
+    if (differOnlyInNumbers(unread, taken[i]) || isCounterpart(unread, taken[i]) ||
         (isBias && strncmp(unread, taken[i], word) == 0 && lastWordOf(taken[i]) == word) ||
         (layer && strncmp(unread, taken[i], layer) == 0))
       return taken[i];

@@ -7,6 +7,8 @@
 //   layers.5.q.bias        belongs: its bias
 //   layers.5.norm.weight   belongs: another weight of its layer
 //   layers.5.norm.num_batches_tracked, pooler.weight, optimizer.6.exp_avg   do not
+//
+// Likewise `l.b` belongs with `l.w`, and `bias_l0` or `weight_l0_reverse` with `weight_l0`.
 #pragma once
 
 #include <stddef.h>

@@ -164,6 +164,25 @@ def test_a_larger_network_is_refused(extra, layered):
             package.load(layered / "model.so", parameters=parameters)
 
 
+@pytest.mark.parametrize(
+    ("taken", "extra", "harmless"),
+    [
+        ("weight_ih_l0", "bias_ih_l0", "bias_hh_l0"),
+        ("rnn.weight_l0", "rnn.weight_l0_reverse", "rnn.weight_l0_mean"),
+        ("0.q.weight", "0.q_norm.weight", "1.head.weight"),
+        ("l.w", "l.b", "m.b"),
+        ("W1", "b1", "blob1"),
+    ],
+)
+def test_other_spellings_of_a_larger_network(taken, extra, harmless):
+    text = f"""func.func @main(%w: tensor<4xf32> {{kina.name = "{taken}"}}) -> tensor<4xf32> {{
+      return %w : tensor<4xf32>
+    }}"""
+    assert (package.compile(text, parameters={taken: W, harmless: W})() == W).all()
+    with pytest.raises(package.Error, match=f"its tensor '{extra}', though it uses '{taken}'"):
+        package.compile(text, parameters={taken: W, extra: W})
+
+
 def test_a_program_may_take_part_of_a_network(tmp_path):
     tensors, flag = write_layers(tmp_path, "p.layers.2.q.weight"), "--ignore-tensors=*.2.*"
     last = f"{{layers: ((), (), {LAYER})}}"
