@@ -77,6 +77,8 @@ def test_the_run_checks_dynamic_sizes(target, body, message):
     ("body", "good", "result", "bad", "message"),
     [
         ("x[:1] + n", 255, "1xui8=255", 256, "256 does not fit in `U8`"),
+        ("x[:1] + where(n < 400, where(n > 200, 200, n), n)", 300, "1xui8=200", 400, "400 does"),
+        ("where(n < 400, x[:1], n)", 300, "1xui8=0", 400, "400 does not fit"),
         ("x[0] + (n - 5)", 5, "ui8=0", 4, "-1 does not fit in `U8`"),
         ("cast<I8>(0) + (0 - n)", 128, "i8=-128", 129, "-129 does not fit in `I8`"),
         ("cast<U64>(0) + (n - 5)", 6, "ui64=1", 4, "-1 does not fit in `U64`"),

@@ -278,7 +278,20 @@ Ref apply(Elaborator &e, const Primitive &primitive, const Call &call) {
   } else {
     result->extremes.hasUnknown = result->freedom != Freedom::Fixed && element == Element::I64;
   }
-  return emit(e, primitive, call, elements, *result);
+  if (!isChoice || freedom != Freedom::Fixed || !isInteger(element))
+    return emit(e, primitive, call, elements, *result);
+  // A side that only the run knows must fit only where it is chosen, so it is 0 elsewhere.
+  Call masked = call;
+  for (size_t side : {1, 2}) {
+    if (freedomOf(call[side].term) == Freedom::Fixed || !extremesOf(call[side].term).hasUnknown)
+      continue;
+    Call alone = call;
+    alone.arguments[3 - side].term = e.make<NumberTerm>(Size(0), Freedom::Constant);
+    masked.arguments[side].term = apply(e, primitive, alone);
+    if (!masked[side].term)
+      return nullptr;
+  }
+  return emit(e, primitive, masked, elements, *result);
 }
 
 Ref convertTo(Elaborator &e, Argument leaf, Element element) {

@@ -104,7 +104,9 @@ const TensorTerm *settle(Elaborator &e, Argument leaf, Element element) {
   const auto *array = dyn_cast<TensorTerm>(leaf.term);
   if (array && array->freedom == Freedom::Fixed)
     return array;
-  if (array && !array->choice.empty()) {
+  // Redone in a narrow type, a choice would check the side that it does not take too.
+  bool mustCheck = array && array->extremes.hasUnknown && isInteger(element);
+  if (array && !array->choice.empty() && !mustCheck) {
     Ref first = settle(e, {array->choice[1], leaf.span}, element);
     return cast_or_null<TensorTerm>(
         e.applyTo({e.globals["where"], leaf.span}, {array->choice[0], first, array->choice[2]}));
