@@ -151,6 +151,10 @@ def test_steps_see_exact_quotients(tmp_path):
             "cast": (x / y + 1).int(),
             "comparison": x / y >= 7,
             "fmod": torch.fmod(x * 1e9, y),
+            "sum": (y / y)[:, None].expand(-1, 3).sum(1).floor(),
+            "quotient": y * 41 / y,
+            "root": (y * y).sqrt(),
+            "power": (y * y * 49) ** 0.5,
             "remainder": x % (y / 8),
         }
 

@@ -1,13 +1,9 @@
-// Quotients and remainders of floats. TOSA only multiplies by a reciprocal, so 49 / 49 comes out as
-// 0.99999994. That is as good as any other rounding, until a `floor` or a comparison reads it. Such
-// a quotient is corrected by one step of Newton's method, on a residual that is computed exactly:
+// Quotients, remainders and square roots of floats. TOSA only multiplies by a reciprocal, so 49 /
+// 49 comes out as 0.99999994, whose `floor` is 0. One step of Newton's method, on a residual that
+// is computed exactly, gives the true result wherever a float can hold it:
 //
 //   q = x * (1 / y);   q += (x - q * y) * (1 / y)
-#include "export/tosa/Boundary.h"
 #include "export/tosa/TorchOp.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "llvm/ADT/SetVector.h"
 
 #include <cmath>
 
@@ -28,42 +24,39 @@ static Node residual(Node x, Node quotient, Node y) {
 
 static Node isFinite(Node x) { return x.apply("abs") < INFINITY; }
 
-static Node roundedQuotient(Node x, Node y) {
-  Node inverse = y.apply("reciprocal"), rough = x * inverse;
-  Node step = residual(x, rough, y) * inverse;
+static Node corrected(Node rough, Node step) {
   // Adding a step of 0 would lose the sign of -0.
   return select(isFinite(step) & !(step == 0), rough + step, rough);
 }
 
-static bool isAmong(Operation *op, StringRef names) {
-  StringRef name = op->getName().getStringRef();
-  return name.consume_front("torch.aten.") &&
-         llvm::is_contained(llvm::split(names, ' '), name.split('.').first);
+static Node roundedQuotient(Node x, Node y) {
+  Node inverse = y.apply("reciprocal"), rough = x * inverse;
+  return corrected(rough, residual(x, rough, y) * inverse);
 }
 
-/// Whether a last bit of `value` may become a whole step, before an op that rounds in its own way.
-static bool reachesStep(Value value) {
-  llvm::SetVector<Operation *> reached(value.user_begin(), value.user_end());
-  for (size_t next = 0; next < reached.size(); ++next) {
-    Operation *op = reached[next];
-    auto isInteger = [](Type type) {
-      RankedTensorType tensor = builtinType(type);
-      return tensor && isa<IntegerType>(tensor.getElementType());
-    };
-    // What enters or leaves a branch or a loop is not followed.
-    if (isAmong(op, "floor ceil trunc round fmod") ||
-        llvm::any_of(op->getResultTypes(), isInteger) || op->getNumRegions() ||
-        (op == &op->getBlock()->back() && !isa<func::ReturnOp>(op)))
-      return true;
-    if (!isAmong(op, "matmul convolution sum avg_pool2d avg_pool3d exp sigmoid tanh erf rsqrt"))
-      reached.insert_range(op->getUsers());
-  }
-  return false;
+static LogicalResult convertSquareRoot(TorchOp &op) {
+  Node x = op.precise(0), inverse = x.apply("rsqrt"), rough = inverse.apply("reciprocal");
+  return op.yield(corrected(rough, residual(x, rough, rough) * (inverse * 0.5)));
+}
+
+/// Null unless an op of this name makes `value`.
+static Value operandOf(Value value, StringRef name, unsigned position) {
+  Operation *op = value ? value.getDefiningOp() : nullptr;
+  return op && op->getName().getStringRef() == name ? op->getOperand(position) : nullptr;
+}
+
+/// Its only exact powers are 0 and 1, whose product with a reciprocal does not round.
+static bool isSoftmax(Node x, Node y) {
+  Value unmasked = operandOf(y.value, "tosa.select", 2);
+  return operandOf(operandOf(x.value, "tosa.exp", 0), "tosa.sub", 0) &&
+         operandOf(unmasked ? unmasked : y.value, "tosa.reduce_sum", 0) == x.value;
 }
 
 static LogicalResult convertDivide(TorchOp &op) {
   Node x = op.precise(0), y = op.precise(1);
-  return op.yield(reachesStep(op.source->getResult(0)) ? roundedQuotient(x, y) : x / y);
+  int exponent = 0;
+  bool isByPowerOfTwo = std::frexp(std::abs(y.number().value_or(0)), &exponent) == 0.5;
+  return op.yield(isByPowerOfTwo || isSoftmax(x, y) ? x / y : roundedQuotient(x, y));
 }
 
 static LogicalResult convertIntegerDivide(TorchOp &op) {
@@ -95,6 +88,7 @@ void addDivisionRules(Rules &rules) {
       {"div.Tensor", {"ff", convertDivide}},
       {"div.Tensor_mode", {"tts", convertIntegerDivide}},
       {"fmod.Tensor", {"tt", convertRemainder}},
+      {"sqrt", {"f", convertSquareRoot}},
   });
 }
 

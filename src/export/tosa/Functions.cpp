@@ -108,7 +108,6 @@ void addFunctionRules(Rules &rules) {
   composed("log2", [](Node x) { return x.apply("log") * std::numbers::log2e; });
   composed("round", roundToEven);
   composed("sinh", [](Node x) { return x.apply("tanh") * hyperbolicCosine(x); });
-  composed("sqrt", squareRoot);
   composed("tan", [](Node x) { return x.apply("sin") / x.apply("cos"); });
   composed("trunc", truncate);
   rules["copysign.Tensor"] = {"ff", [](TorchOp &op) {
