@@ -18,7 +18,8 @@ from kina.torch._assignments import refuse_assigned_constants
 from kina.torch._attributes import without_hidden_state
 from kina.torch._decompose import for_export
 from kina.torch._graph import RANDOM_BITS, Argument, Function, write_function
-from kina.torch._lost_gradients import OF_PROGRAM, lost_gradients
+from kina.torch._lost_gradients import OF_PROGRAM, OF_WRITE, lost_gradients
+from kina.torch._no_grad import detach_no_grad_operands, detached, has_unseen_write
 from kina.torch._quantized import drop_zero_points_of_zero
 from kina.torch._resizing import settle_exported_factors
 from kina.torch._tracing import traceable_experts, true_result_types, whole_recurrent_layers
@@ -58,7 +59,6 @@ def export(
     """
     if isinstance(model, ExportedProgram):
         program, losses = model, [OF_PROGRAM]
-        refuse_assigned_constants(program)
     else:
         module = model if isinstance(model, torch.nn.Module) else _as_module(model)
         args = (args,) if isinstance(args, torch.Tensor) else tuple(args)
@@ -66,13 +66,17 @@ def export(
             whole_recurrent_layers(),
             true_result_types(),
             traceable_experts(),
-            lost_gradients(module) as losses,
+            lost_gradients(module, (args, kwargs)) as losses,
         ):
             program = without_hidden_state(
                 module,
                 lambda: torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes),
             )
-    _detach_no_grad_results(program)
+    if OF_PROGRAM in losses:
+        refuse_assigned_constants(program)
+    if has_unseen_write(program):
+        losses.append(OF_WRITE)
+    detach_no_grad_operands(program)
     with warnings.catch_warnings(), whole_recurrent_layers(), true_result_types():
         # PyTorch copies a class of its own that it has deprecated.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
@@ -97,34 +101,6 @@ def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     return module
 
 
-def _detach_no_grad_results(program: ExportedProgram) -> None:
-    """Decomposing forgets `torch.no_grad`, which a derivative of the text must heed."""
-    wrapper = torch.ops.higher_order.wrap_with_set_grad_enabled
-    for module in program.graph_module.modules():
-        if not isinstance(module, torch.fx.GraphModule):
-            continue
-        for node in module.graph.find_nodes(op="call_function", target=wrapper):
-            if not node.args[0]:
-                _detach_results(module.get_submodule(node.args[1].target))
-
-
-def _detach_results(module: Any) -> None:
-    """But not those changed in place, which keep their history."""
-    output = module.graph.output_node()
-    for node in output.all_input_nodes:
-        schema = getattr(node.target, "_schema", None)
-        if torch.is_tensor(node.meta.get("val")) and not (schema and schema.is_mutable):
-            output.replace_input_with(node, _detached(node))
-    module.recompile()
-
-
-def _detached(node: torch.fx.Node) -> torch.fx.Node:
-    with node.graph.inserting_before(node.graph.output_node()):
-        detached = node.graph.call_function(torch.ops.aten.detach.default, (node,))
-    detached.meta = dict(node.meta)
-    return detached
-
-
 def _results(program: ExportedProgram) -> list[tuple[str, Any]]:
     outputs, updates = [], []
     values = program.graph.output_node().args[0]
@@ -133,7 +109,7 @@ def _results(program: ExportedProgram) -> list[tuple[str, Any]]:
             raise CompileError("ops with side effects are not supported")
         if spec.kind == OutputKind.BUFFER_MUTATION:
             # `--grad` sums all results, and running statistics are no part of a loss.
-            updates.append((spec.target, _detached(value)))
+            updates.append((spec.target, detached(value, program.graph.output_node())))
         elif spec.kind != OutputKind.USER_OUTPUT:
             updates.append((spec.target, value))
         elif value is not None:

@@ -4,12 +4,16 @@ Each loss is the middle of that error, after "cannot differentiate".
 """
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.nn.modules import module as modules
+from torch.utils._pytree import tree_leaves
 
 # Nothing in one tells whether its model had either.
 OF_PROGRAM = (
@@ -19,15 +23,28 @@ OF_PROGRAM = (
 _OF_NO_GRAD = (
     "an export that has lost the model's own torch.no_grad; export it with gradients enabled"
 )
+OF_WRITE = (
+    "an export that writes to a tensor under torch.no_grad or through detach; write it as "
+    "y + (new - y).detach()"
+)
+_OF_BRANCH = (
+    "an export of a model that asks for requires_grad, and was told no; export it with gradients "
+    "enabled, and with inputs that require them"
+)
 _OF_HOOK = "an export that has lost the model's backward hooks; use torch.compile"
 _OF_INFERENCE_MODE = "an export that has lost the model's torch.inference_mode; use torch.no_grad"
 
 
 @contextlib.contextmanager
-def lost_gradients(module: torch.nn.Module) -> Iterator[list[str]]:
+def lost_gradients(module: torch.nn.Module, inputs: Any) -> Iterator[list[str]]:
     """Collects the losses while `module` is traced."""
-    losses = [_OF_HOOK] if _has_backward_hooks(module) else []
+    losses = [loss for part in module.modules() for loss in _losses_of(part)]
+    if modules._global_backward_hooks or modules._global_backward_pre_hooks:
+        losses.append(_OF_HOOK)
     had_gradients = torch.is_grad_enabled()
+    floats = [x for x in tree_leaves(inputs) if torch.is_tensor(x) and x.is_floating_point()]
+    is_as_in_training = had_gradients and all(x.requires_grad for x in floats)
+    flag: Any = torch.Tensor.requires_grad
     # Even an `apply` that was looked up long ago goes on to this class's.
     base: Any = torch.autograd.Function.__base__
 
@@ -46,6 +63,16 @@ def lost_gradients(module: torch.nn.Module) -> Iterator[list[str]]:
         if not had_gradients and mode and any(n.target is switch for n in mode.tracer.graph.nodes):
             losses.append(_OF_NO_GRAD)
 
+    def look_at_call(called: torch.nn.Module, _: Any) -> None:  # A function may call any module.
+        if not torch.compiler.is_dynamo_compiling():
+            losses.extend(_losses_of(called))
+
+    def requires_grad(tensor: torch.Tensor) -> Any:
+        answer, asker = flag.__get__(tensor), sys._getframe(1).f_globals.get("__name__", "")
+        if not (answer or is_as_in_training or asker.startswith(("torch.", "kina."))):
+            losses.append(_OF_BRANCH)
+        return answer
+
     def noting(owner: type, method: str, loss: str) -> Any:
         original = getattr(owner, method)
 
@@ -60,11 +87,17 @@ def lost_gradients(module: torch.nn.Module) -> Iterator[list[str]]:
         noting(torch.Tensor, "register_hook", _OF_HOOK),
         noting(torch.inference_mode, "__enter__", _OF_INFERENCE_MODE),
         mock.patch.object(base, "apply", classmethod(apply), create=True),
+        mock.patch.object(FakeTensor, "requires_grad", property(requires_grad, flag.__set__)),
+        modules.register_module_forward_pre_hook(look_at_call),
         module.register_forward_hook(look_for_no_grad),
     ):
         yield losses
 
 
-def _has_backward_hooks(module: torch.nn.Module) -> bool:
-    parts = [*module.modules(), *module.parameters()]
-    return any(x._backward_hooks or getattr(x, "_backward_pre_hooks", None) for x in parts)
+def _losses_of(module: torch.nn.Module) -> Iterator[str]:
+    # What `ExportedProgram.module` and `torch.export.unflatten` give.
+    if "range_constraints" in vars(module):
+        yield OF_PROGRAM
+    parts = [module, *module.parameters(recurse=False)]
+    if any(x._backward_hooks or getattr(x, "_backward_pre_hooks", None) for x in parts):
+        yield _OF_HOOK

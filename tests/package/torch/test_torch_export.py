@@ -291,9 +291,68 @@ def test_other_lost_steps_refuse_a_gradient(kind):
         kina.compile(text, grad=[0])
 
 
-def test_an_exported_program_refuses_a_gradient():
+@pytest.mark.filterwarnings("ignore:For backward hooks")
+def test_hooks_outside_the_model_refuse_a_gradient():
+    x, hooked = torch.randn(3), nn.Tanh()
+    hooked.register_full_backward_hook(lambda *_: None)
+    texts = [kina.torch.export(lambda x: hooked(x), (x,)).text]
+    with nn.modules.module.register_module_full_backward_pre_hook(lambda *_: None):
+        texts.append(kina.torch.export(nn.Tanh(), (x,)).text)
+    for text in texts:
+        with pytest.raises(kina.CompileError, match="backward hooks"):
+            kina.compile(text, grad=[0])
+
+
+@pytest.mark.parametrize(("required", "cause"), [(False, "requires_grad"), (True, "hooks")])
+def test_a_guarded_hook_refuses_a_gradient(required, cause):
+    def model(x):
+        y = x * 2
+        if y.requires_grad:
+            y.register_hook(torch.neg)
+        return y
+
+    text = kina.torch.export(model, (torch.randn(3, requires_grad=required),)).text
+    with pytest.raises(kina.CompileError, match=cause):
+        kina.compile(text, grad=[0])
+
+
+@pytest.mark.parametrize("is_detached", [False, True])
+def test_a_write_that_autograd_misses_refuses_a_gradient(is_detached):
+    def model(x):
+        y = x * 2
+        with torch.set_grad_enabled(is_detached):
+            (y.detach() if is_detached else y)[1:].round_()
+        return y * 3
+
     x = torch.randn(3)
-    text = kina.torch.export(torch.export.export(nn.Tanh(), (x,))).text
+    text = kina.torch.export(model, (x,)).text
+    assert_close(kina.compile(text)(x), model(x))
+    with pytest.raises(kina.CompileError, match="writes to a tensor under torch.no_grad"):
+        kina.compile(text, grad=[0])
+
+
+def test_no_grad_may_write_to_buffers_and_its_own_tensors():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.ones(3))
+
+        def forward(self, x):
+            with torch.no_grad():
+                self.total.add_(x)
+                scale = (x * 2).add_(1)
+            return x * scale * self.total
+
+    x = torch.randn(3)
+    program = kina.torch.export(Model(), (x,))
+    gradient = kina.compile(program.text, parameters=program.parameters, grad=[0])(x)[-1]
+    assert_close(gradient, (2 * x + 1) * (x + 1))
+
+
+@pytest.mark.parametrize("form", [lambda x: x, torch.export.ExportedProgram.module])
+def test_an_exported_program_refuses_a_gradient(form):
+    x = torch.randn(3)
+    text = kina.torch.export(form(torch.export.export(nn.Tanh(), (x,))), (x,)).text
     assert_close(kina.compile(text)(x), x.tanh())
     with pytest.raises(kina.CompileError, match="ExportedProgram.*export the module itself"):
         kina.compile(text, grad=[0])
@@ -318,6 +377,49 @@ def test_state_in_an_exported_program_is_refused():
         kina.torch.export(program)
     program = kina.torch.export(torch.export.export(Scaled(), (x,)))
     assert_close(kina.compile(program.text, parameters=program.parameters)(x), 2 * x)
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_an_exported_program_tells_whose_attribute_is_assigned():
+    class Reads(nn.Module):
+        def __init__(self, h):
+            super().__init__()
+            self.h = h
+
+        def forward(self, x):
+            return x * self.h
+
+    class InList(Reads):
+        def forward(self, x):
+            self.h[0] = self.h[0] + x
+            return self.h[0] * 2
+
+    class InBranch(Reads):
+        def forward(self, x):
+            y = x - self.h
+            if self.training:
+                self.h = x
+            return y
+
+    class InMethod(Reads):
+        def step(self, x):
+            self.h = self.h + x
+
+        def forward(self, x):
+            self.step(x)
+            return self.h * 2
+
+    class Number(Reads):
+        def forward(self, x):
+            self.h = len(x) / 2
+            return x * self.h
+
+    x, h = torch.randn(3), torch.randn(3)
+    for model in (InList([h]), InBranch(h), InMethod(h)):
+        with pytest.raises(kina.CompileError, match=rf"{type(model).__name__} .* 'self\.h'"):
+            kina.torch.export(torch.export.export(model, (x,)))
+    program = torch.export.export(nn.Sequential(Reads(h), Number(1)), (x,))
+    assert_close(exported(program)(x), x * h * 1.5)
 
 
 def test_an_export_takes_its_own_models_weights_and_no_deeper_ones():
