@@ -15,6 +15,7 @@ packages=(make cmake ninja-build clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir
 # The other architecture's C library, against which the runtime for --triple is built.
 if [ "$(uname -m)" = aarch64 ]; then other=amd64; else other=arm64; fi
 packages+=("libc6-dev-$other-cross")
+toolchain=("${packages[@]}")
 case $purpose in
   build) ;;
   test) packages+=(python3-venv llvm-22-tools libgtest-dev qemu-user valgrind
@@ -48,19 +49,32 @@ TEXT
 
 apt_has_llvm() { apt-cache show libmlir-22-dev &>/dev/null; }
 
+has_conda() { has micromamba || has mamba || has conda; }
+
+# Prints those of the packages that are not installed.
+missing_from() {
+  local package
+  for package; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+      echo "$package"
+  done
+}
+
 # Fails if apt cannot supply the toolchain, and ends the script if an installation goes wrong.
 install_with_apt() {
   has apt-get || return 1
-  local missing=() package
-  for package in "${packages[@]}"; do
-    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
-      missing+=("$package")
-  done
+  local missing
+  mapfile -t missing < <(missing_from "${packages[@]}")
   [ ${#missing[@]} -gt 0 ] || return 0
-  # Nobody is asked for a password only to find that apt has no LLVM.
-  apt_has_llvm || [ "$(id -u)" -eq 0 ] || sudo -n true 2>/dev/null || return 1
-  as_root true || return 1
-  as_root apt-get update -qq || exit
+  # Where conda could serve, nobody is asked for a password only to find that apt has no LLVM.
+  if ! { apt_has_llvm || ! has_conda || [ "$(id -u)" -eq 0 ] || sudo -n true 2>/dev/null; } ||
+     ! as_root true; then
+    [ -z "$(missing_from "${toolchain[@]}")" ] || return 1
+    echo "Going on without these, which only root can install: ${missing[*]}" >&2
+    return
+  fi
+  # One repository out of reach need not be the one with LLVM.
+  as_root apt-get update -qq || true
   apt_has_llvm || return 1
   echo "Installing ${missing[*]}"
   as_root env DEBIAN_FRONTEND=noninteractive \

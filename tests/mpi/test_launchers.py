@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import KINA, environment, kina, run_process
 from mpi_jobs import MPIRUN
+from tools import need
 
 SUM = "handle allSum(rank() + 1) with mpi"
 ON_THIS_MACHINE = {
@@ -23,6 +24,7 @@ ON_THIS_MACHINE = {
 @pytest.fixture(params=["mpirun4", "mpirun5", "prterun"])
 def launcher(request) -> list:
     if request.param == "mpirun4":
+        need("mpirun")
         return [MPIRUN]
     if "KINA_OPENMPI5" not in os.environ:
         pytest.skip("needs KINA_OPENMPI5")

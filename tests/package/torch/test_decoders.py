@@ -10,9 +10,8 @@ import kina.torch
 import numpy as np
 import pytest
 import torch
+import transformers
 from kina.torch._support import importer_version
-
-transformers = pytest.importorskip("transformers")
 
 SIZES = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "pad_token_id": 0}
