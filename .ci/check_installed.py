@@ -94,6 +94,7 @@ def check_symbol_versions() -> None:
     for path in [PACKAGE / "bin/kina", *PACKAGE.glob("*.so"), *Path().glob("*.so")]:
         listing = run("llvm-readelf-22", "--dynamic", "--version-info", path)
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", listing))) <= 34, path
+        assert max(map(int, re.findall(r"GLIBCXX_3\.4\.(\d+)", listing)), default=0) <= 29, path
         assert "PATH)" not in listing, f"{path} names folders of the machine that built it"
         needed = set(re.findall(r"Shared library: \[(?:lib)?([\w+]+)", listing))
         assert needed <= {"c", "m", "ld", "gcc_s", "stdc++"}, f"{path} needs {needed}"

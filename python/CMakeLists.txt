@@ -34,6 +34,10 @@ foreach(library nanobind-static nanobind-static-abi3)
     target_compile_options(${library} PRIVATE -O2)
   endif()
 endforeach()
+if(EXISTS ${KINA_LLVM_PREFIX}/conda-meta)
+  # conda's C++ library is newer than the one of the systems that a wheel is for.
+  target_link_options(kina_python PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
 set_target_properties(kina_python PROPERTIES
                       OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kina)
 install(TARGETS kina_python LIBRARY DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
