@@ -37,6 +37,8 @@ def build(folder: Path, *arguments) -> None:
     """Makes ./program from C99."""
     if "--target=aarch64-linux-gnu" in arguments and platform.machine() != "aarch64":
         need("qemu-aarch64")
+    # conda's clang finds its C library only under its own name for this machine.
+    arguments = [each for each in arguments if each != f"--target={platform.machine()}-linux-gnu"]
     flags = ["-std=c99", *STRICT, "-fuse-ld=lld", "-I.", f"-I{SOURCES}", "-Wl,-rpath,."]
     execute(folder, "clang-22", *flags, *arguments, "-lm", "-o", "program")
 
