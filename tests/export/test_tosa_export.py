@@ -165,6 +165,15 @@ def test_steps_see_exact_quotients(tmp_path):
         check(tmp_path, cases, x, y, target=target, rtol=0, atol=0)
 
 
+def test_fmod_is_exact_for_any_finite_quotient(tmp_path):
+    bits = torch.randint(-(2**31), 2**31, (2, 20_000), generator=torch.Generator().manual_seed(0))
+    edges = torch.tensor([0, 1e-45, 1e-38, 1, 3, 2.0**64, 2e19, 1e35, 3.4028234e38, INF, NAN])
+    x, y = torch.cat([bits.int().view(torch.float32), torch.cartesian_prod(edges, edges).T], 1)
+    kept = ~(x / y).isinf() | x.isinf() | (y == 0)
+    for target in ("ref", "cpu"):
+        check(tmp_path, lambda x, y: x.fmod(y), x[kept], y[kept], target=target, rtol=0, atol=0)
+
+
 def test_erfc_keeps_its_tail(tmp_path):
     x = torch.cat([torch.linspace(-6, 9, 2001), torch.tensor([0, 12, 1e30, INF, -INF, NAN])])
     check(tmp_path, lambda x: x.erfc(), x, target="cpu", profile=BASE, rtol=2e-6, atol=1e-45)

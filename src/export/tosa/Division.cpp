@@ -66,20 +66,23 @@ static LogicalResult convertIntegerDivide(TorchOp &op) {
   return op.yield(x.apply("intdiv", op.computable(1)));
 }
 
+/// Long division. Like PyTorch's vector code, it gives NaN for a quotient far beyond any f32.
 static LogicalResult convertRemainder(TorchOp &op) {
-  // Each takes 23 bits off the quotient.
-  constexpr int kRounds = 2;
   Node x = op.precise(0), y = op.precise(1);
   if (!x.isFloat())
     return op.yield(x - x.apply("intdiv", y) * y);
-  Node dividend = x.apply("abs"), divisor = y.apply("abs"), rest = dividend;
+  Node dividend = x.apply("abs"), divisor = y.apply("abs");
+  // Splitting overflows above 2^115, and a reciprocal below 2^-128, so both move to the middle. The
+  // first round keeps its quotient from that limit by taking a multiple of the divisor.
+  Node isLarge = dividend > 0x1p64, down = x.like(0x1p-32), up = x.like(0x1p32);
+  Node scale = select(isLarge, down, up), unit = divisor * scale, rest = dividend * scale;
+  // Each takes 23 bits off the quotient.
+  constexpr int kRounds = 6;
   for (int round = 0; round < kRounds; ++round) {
-    Node quotient = truncate(roundedQuotient(rest, divisor));
-    Node exact = residual(rest, quotient, divisor);
-    // Splitting overflows near the largest floats.
-    rest = select(isFinite(exact), exact, rest - quotient * divisor);
+    Node step = round == 0 ? unit * 0x1p16 : unit;
+    rest = residual(rest, truncate(roundedQuotient(rest, step)), step);
   }
-  rest = select(rest < 0, rest + divisor, rest);
+  rest = select(rest < 0, rest + unit, rest) * select(isLarge, up, down);
   return op.yield(select(divisor > dividend, x, select(x < 0, -rest, rest)));
 }
 
