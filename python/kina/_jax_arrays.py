@@ -8,20 +8,29 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import primitives
 from numpy.typing import NDArray
 
 from kina import _native
 
 
+def with_weakness(array: Any, type: Any) -> Any:
+    """Makes it weakly typed if its abstract value is, so that it promotes as JAX's result would."""
+    if type is None or not type.weak_type:
+        return array
+    convert = primitives.convert_element_type_p
+    return convert.bind(array, new_dtype=array.dtype, weak_type=True, sharding=None)
+
+
 def _put_publicly(array: NDArray[Any], type: Any) -> Any:
     # Otherwise JAX would narrow a 64-bit result without a word.
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        return jax.device_put(array)
+        return with_weakness(jax.device_put(array), type)
 
 
 @functools.cache
 def _best_put() -> Callable[[NDArray[Any], Any], Any]:
-    """jaxlib's own function takes a tenth of the time and keeps weak types, but may change."""
+    """jaxlib's own function takes a tenth of the time, but may change."""
     try:
         from jaxlib import xla_client
 

@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 from kina._command import SOURCE_LOCATIONS
 from kina._compile import compile
 from kina._device import DeviceArray, to_kind
-from kina._jax_arrays import reclaim, remember_memory, to_jax
+from kina._jax_arrays import reclaim, remember_memory, to_jax, with_weakness
 from kina.jax import _callbacks
 
 # Larger arrays that the function closes over become weights. As text they would compile slowly.
@@ -94,7 +94,7 @@ class Program:
         self._special_arguments = {
             i for i, type in enumerate(self._argument_types) if _is_key(type) or _is_void(type)
         }
-        wrap = (lambda array, _=None: to_kind(array, jax.Array)) if on_device else to_jax
+        wrap = _to_jax_on_device if on_device else to_jax
         self._result_makers = [_result_maker(type, wrap) for type in self._result_types]
 
     def __call__(self, leaves: list[Any]) -> Any:
@@ -125,6 +125,10 @@ class Program:
                 arguments[position], is_unshared = taken
                 out[result] = arguments[position] if is_unshared else None
         return out
+
+
+def _to_jax_on_device(array: DeviceArray, type: Any = None) -> Any:
+    return with_weakness(to_kind(array, jax.Array), type)
 
 
 def _to_physical(leaf: Any, parameter: Any) -> Any:

@@ -188,6 +188,15 @@ def test_results_reach_jax_without_a_copy(put):
     assert put(array).tolist() == 0.1
 
 
+@pytest.mark.parametrize("is_weak", [False, True])
+def test_results_that_arrive_with_strong_types_promote_as_in_jax(is_weak):
+    """As those do that come from a GPU."""
+    expected = jnp.asarray(1.5) if is_weak else jnp.float32(1.5)
+    result = _jax_arrays.with_weakness(jnp.float32(1.5), jax.typeof(expected))
+    half = jnp.ones(1, jnp.float16)
+    assert (result * half).dtype == (expected * half).dtype and result == 1.5
+
+
 def test_an_inner_jit_may_close_over_a_large_array(jit):
     table = np.arange(3000, dtype=np.float32)
     inner = jax.jit(lambda x: x * jnp.asarray(table))
