@@ -190,6 +190,21 @@ def test_rows_that_are_not_finite_or_are_tiny():
         assert all(relative_error(y[i], x[i] @ matrix.T) < 1e-2 for i in (3, 4))
 
 
+@pytest.mark.parametrize("name", ["q4_0", "i8_groups", "u8_odd_depth", "zero_points"])
+def test_huge_rows_overflow_only_where_the_program_does(name):
+    _, dequantise, *weights = FORMATS[name]
+    matrix = np.asarray(dequantise(*weights), np.float64) / 4096
+    text = with_any_rows(
+        lambda *a: a[-1] @ (dequantise(*a[:-1]) / 4096).T, weights, matrix.shape[1]
+    )
+    product = compile_for("cpu", text, len(weights))
+    for rows in (1, 2, 3, 4, 5, 30):
+        x = normal(rows, matrix.shape[1])
+        x[-1] *= 5e37
+        for got, want in zip(product(*weights, x), x @ matrix.T, strict=True):
+            assert relative_error(got, want) < 1e-6
+
+
 @on_every_target
 @pytest.mark.parametrize(("kind", "low", "high"), [("int8", 1e-3, 1e-2), ("int4", 0.03, 0.1)])
 def test_quantize_takes_only_large_constants(kind, low, high, target):

@@ -33,14 +33,33 @@ public:
   }
 
   void run() {
-    for (int64_t i = 0; i < height * vectors; ++i)
-      storeElements(b, llvm::Constant::getNullValue(floats), nest.sums, placeOfSum(i), nest.element,
-                    lanes);
-    forEachSpan(b.size(0), b.divide(nest.sizes[nest.contraction.reductionLoops[0]], span),
-                [&] { bytes ? addSpanOfBytes() : addSpanOfFloats(); });
+    if (bytes)
+      return sumSpans([&] { addSpanOfBytes(); });
+    // An offset is added to each weight, which must be scaled by then.
+    bool scalesEarly = bool(op.getOffsets());
+    sumSpans([&] { addSpanOfFloats(scalesEarly); });
+    // With huge rows, a sum that is not yet scaled can overflow where the program's would not.
+    if (!scalesEarly && op.getScales())
+      b.branch(hasSumThatIsNotFinite(),
+               [&] { sumSpans([&] { addSpanOfFloats(/*scalesEarly=*/true); }); });
   }
 
 private:
+  void sumSpans(function_ref<void()> addSpan) {
+    for (int64_t i = 0; i < height * vectors; ++i)
+      storeElements(b, llvm::Constant::getNullValue(floats), nest.sums, placeOfSum(i), nest.element,
+                    lanes);
+    forEachSpan(b.size(0), b.divide(nest.sizes[nest.contraction.reductionLoops[0]], span), addSpan);
+  }
+
+  /// Only those give NaN when multiplied by zero.
+  Reg hasSumThatIsNotFinite() {
+    Reg zero = llvm::Constant::getNullValue(floats), probe = zero;
+    for (int64_t i = 0; i < height * vectors; ++i)
+      probe = b.multiplyAdd(loadSum(i), zero, probe);
+    return b.CreateOrReduce(b.CreateFCmpUNO(probe, probe));
+  }
+
   void prefetch(const Index &round) {
     readAhead ? readAhead->fetch(round * roundBytes, roundBytes) : lookahead->fetch();
   }
@@ -55,22 +74,24 @@ private:
     return load(0, tensor, last);
   }
 
+  /// A plain load would let LLVM keep the sums in registers, and spill others.
+  Reg loadSum(int64_t i) {
+    return loadElements(b, nest.sums, placeOfSum(i), nest.element, lanes, LoadKind::InOrder);
+  }
+
   void addToSum(int64_t i, Reg partial, Reg scale) {
-    // A plain load would let LLVM keep the sums in registers, and spill others.
-    Reg sum = loadElements(b, nest.sums, placeOfSum(i), nest.element, lanes, LoadKind::InOrder);
+    Reg sum = loadSum(i);
     sum = scale ? b.multiplyAdd(partial, scale, sum) : b.CreateFAdd(sum, partial);
     storeElements(b, sum, nest.sums, placeOfSum(i), nest.element, lanes);
   }
 
-  void addSpanOfFloats() {
+  void addSpanOfFloats(bool scalesEarly) {
     // Few rows get several chains of sums, so as not to wait for each multiply-add.
     int64_t count = height * vectors,
             chains = llvm::divideCeil(b.target.vectorRegisters / 4, count);
     SmallVector<Variable> partials;
     for (int64_t i = 0; i < chains * count; ++i)
       partials.push_back(b.variableHolding(llvm::Constant::getNullValue(floats)));
-    // An offset is added to each weight, which must be scaled by then.
-    bool scalesEarly = bool(op.getOffsets());
     forEachField(
         scalesEarly, [&](const Index &word) { prefetch(word); },
         [&](int64_t place, ArrayRef<Reg> factors) {
