@@ -11,6 +11,7 @@
 #include "support/Source.h"
 
 #include "mlir/IR/Verifier.h"
+#include "llvm/Support/Regex.h"
 
 namespace kina::fuzz {
 
@@ -65,7 +66,22 @@ static void lower(StringRef input, bool isKina) {
 
 void fuzzLanguage(StringRef input) { lower(input, /*isKina=*/true); }
 
-void fuzzMlir(StringRef input) { lower(input, /*isKina=*/false); }
+/// MLIR 22's own parser crashes on these, which the command reports as a file that it cannot read.
+/// They are left out, so that any other crash is still a finding.
+static bool crashesUpstream(StringRef text) {
+  static const llvm::Regex arrayOfIndex("array[[:space:]]*<[[:space:]]*index");
+  static const llvm::Regex listOfStrings(R"re(^ = \[("[a-z]*",? *)*\])re");
+  SmallVector<StringRef> parts;
+  text.split(parts, "iterator_types");
+  return arrayOfIndex.match(text) || !llvm::all_of(llvm::drop_begin(parts), [](auto part) {
+           return listOfStrings.match(part);
+         });
+}
+
+void fuzzMlir(StringRef input) {
+  if (!crashesUpstream(input))
+    lower(input, /*isKina=*/false);
+}
 
 void fuzzOnnx(StringRef input) {
   llvm::MemoryBufferRef source(input, "input");
