@@ -11,13 +11,14 @@ python=$prefix/bin/python
 ninja -C build -j "$(nproc)" kina kina-static
 "$python" -m pip install --quiet --disable-pip-version-check --upgrade --upgrade-strategy eager \
   -C build-dir=build/newest-wheel -C cmake.define.KINA_STATIC_COMMAND="$PWD/build/bin/kina-static" \
-  '.[jax,torch]' pytest scipy diffrax flax numpyro
+  '.[jax,torch]' pytest pytest-xdist scipy diffrax flax numpyro
 "$python" -m pip list --disable-pip-version-check | grep -E '^(jax|numpy|torch) '
 
 # The search path leaves out python/, so that the tests import the installed package.
 unset KINA PYTHONPATH
 "$python" .ci/check_installed.py
-KINA_OPENMPI5=$prefix "$python" -m pytest -q -o pythonpath='tests/support .' "$@" \
+KINA_OPENMPI5=$prefix "$python" -m pytest -q -n "$(nproc)" --dist loadfile \
+  -o pythonpath='tests/support .' "$@" \
   tests/package/jax tests/package/torch/test_package_torch.py \
   tests/import/test_{stablehlo,jax_export,jax_linalg}.py \
   tests/mpi/test_{shard_map,launchers}.py
