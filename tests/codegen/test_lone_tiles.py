@@ -1,11 +1,11 @@
-"""A deep product's short tiles, which read whole panels if they are alone and passes if not."""
+"""A deep product's short tiles, which read long pieces if they are alone and passes if not."""
 
 import kina
 import numpy as np
 import pytest
 
 
-@pytest.mark.parametrize("depth", [2048, 4101, 8200])
+@pytest.mark.parametrize("depth", [2048, 4096, 4101, 8200])
 def test_every_number_of_rows(depth):
     w, x, y = f"tensor<{depth}x300xf32>", f"tensor<?x{depth}xf32>", "tensor<?x300xf32>"
     text = f"""func.func @main(%w: {w}, %x: {x}) -> {y} {{

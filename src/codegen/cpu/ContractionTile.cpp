@@ -18,43 +18,60 @@ public:
 
   void run() {
     std::optional<int64_t> depth = knownValue(nest.sizes[reduction[0]]);
-    if (reduction.size() > 1 || !depth || !isOnlyTile(nest, tile) ||
-        !comesFromMemory(nest, nest.packedOperand()))
-      return emitPass();
-    // Passes would cut a lone tile's panel into pieces too short for memory, so the first takes
-    // them all, unless that is too long for an accurate f32 sum.
-    constexpr int64_t kLongestSum = 2048;
-    auto [first, length] = nest.stepsOf(tile.pass);
-    if (!nest.blocking.depthPerPass || *depth > kLongestSum * setCount())
-      return emitStreams(first, length);
-    // After other tiles, it finds each pass in the cache.
-    Reg isAlone = b.CreateICmpSLE(nest.rowCount, b.size(std::ssize(tile.rows)));
-    Reg steps = b.CreateSelect(isAlone, b.size(*depth), length);
-    b.branch(b.CreateOr(b.CreateNot(isAlone), b.CreateIsNull(tile.pass)),
-             [&] { emitStreams(first, steps); });
+    bool isShort = isOnlyTile(nest, tile);
+    // The processor streams for a single tile by itself.
+    if (reduction.size() > 1 || !depth || !isShort || !comesFromMemory(nest, nest.packedOperand()))
+      return emitPass(/*looksAhead=*/!isShort);
+    int64_t height = std::ssize(tile.rows), fullHeight = nest.blocking.tile.rows;
+    if (nest.hasStaticRows() || 2 * height < fullHeight)
+      return emitShortTile(*depth);
+    // With more than half a tile of rows, this is the first of two, and fetches for both.
+    Reg isFirstOfTwo = b.CreateAnd(b.CreateICmpSGT(nest.rowCount, b.size(height)),
+                                   b.CreateICmpSLT(nest.rowCount, b.size(fullHeight)));
+    b.branch(isFirstOfTwo, [&] { emitPass(/*looksAhead=*/true); }, [&] { emitShortTile(*depth); });
   }
 
 private:
+  /// Passes would cut a lone tile's panel into pieces too short for memory. So it takes the longest
+  /// that keep an f32 sum accurate, and has nothing left to do in the later passes.
+  void emitShortTile(int64_t depth) {
+    constexpr int64_t kLongestSum = 2048;
+    int64_t longest = kLongestSum * setCount();
+    auto [first, length] = nest.stepsOf(tile.pass);
+    if (!nest.blocking.depthPerPass || nest.blocking.depthPerPass >= longest)
+      return emitStreams(first, length);
+    // After other tiles, it finds each pass in the cache.
+    Reg isAlone = b.CreateICmpSLE(nest.rowCount, b.size(std::ssize(tile.rows)));
+    Reg start = b.CreateSelect(isAlone, b.multiply(tile.pass, b.size(longest)), first.value(b, 1));
+    Reg steps =
+        b.CreateSelect(isAlone, nest.countInPart(b.size(depth), tile.pass, longest), length);
+    b.branch(b.CreateICmpSLT(start, b.size(depth)), [&] { emitStreams(Index::of(start), steps); });
+  }
+
   int64_t sumCount() const { return std::ssize(tile.rows) * vectors; }
 
   void startSums(int64_t count) {
     Reg zero = llvm::Constant::getNullValue(b.registerType(nest.element, lanes));
+    accumulators.clear();
     for (int64_t i = 0; i < count; ++i)
       accumulators.push_back(b.variableHolding(zero));
     if (nest.rowLoops.size() > 1)
       tileDepth = b.currentDepth();
   }
 
-  void emitPass() {
+  void emitPass(bool looksAhead) {
+    loops[nest.columnLoop] = firstColumn;
     startSums(sumCount());
     Value packed = nest.packedOperand();
-    Lookahead lookahead(nest, tile, packed,
+    std::optional<Lookahead> lookahead;
+    if (looksAhead)
+      lookahead.emplace(nest, tile, packed,
                         kUnroll * vectors * lanes * elementBytes(getElementTypeOrSelf(packed)));
     int64_t step = 0;
     forEachStep(reduction, [&] {
       loops[nest.columnLoop] = firstColumn;
-      if (step++ % kUnroll == 0)
-        lookahead.fetch();
+      if (lookahead && step++ % kUnroll == 0)
+        lookahead->fetch();
       emitStep(accumulators.begin());
     });
     storeSums();

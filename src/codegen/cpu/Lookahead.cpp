@@ -15,8 +15,7 @@ bool isOnlyTile(const ContractionNest &nest, const Tile &tile) {
 
 Lookahead::Lookahead(ContractionNest &nest, const Tile &tile, Value packed, int64_t roundBytes)
     : b(nest.b) {
-  // The processor streams for a single tile by itself, unless unpacking keeps it busy.
-  if (!comesFromMemory(nest, packed) || (isOnlyTile(nest, tile) && !nest.quantizedOperand(1)))
+  if (!comesFromMemory(nest, packed))
     return;
   const Blocking &blocking = nest.blocking;
   ArrayRef<int64_t> reduction = nest.contraction.reductionLoops;
