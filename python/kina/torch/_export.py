@@ -19,7 +19,7 @@ from kina.torch._attributes import without_hidden_state
 from kina.torch._decompose import for_export
 from kina.torch._graph import RANDOM_BITS, Argument, Function, write_function
 from kina.torch._lost_gradients import OF_PROGRAM, OF_WRITE, lost_gradients
-from kina.torch._no_grad import detach_no_grad_operands, detached, has_unseen_write
+from kina.torch._no_grad import detached, has_unseen_write, spell_out_stops
 from kina.torch._quantized import drop_zero_points_of_zero
 from kina.torch._resizing import settle_exported_factors
 from kina.torch._tracing import traceable_experts, true_result_types, whole_recurrent_layers
@@ -74,9 +74,9 @@ def export(
             )
     if OF_PROGRAM in losses:
         refuse_assigned_constants(program)
+    spell_out_stops(program)
     if has_unseen_write(program):
         losses.append(OF_WRITE)
-    detach_no_grad_operands(program)
     with warnings.catch_warnings(), whole_recurrent_layers(), true_result_types():
         # PyTorch copies a class of its own that it has deprecated.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)

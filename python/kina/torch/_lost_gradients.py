@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 from torch._subclasses import FakeTensor
+from torch.amp import _enter_autocast, _exit_autocast
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn.modules import module as modules
 from torch.utils._pytree import tree_leaves
@@ -23,6 +24,11 @@ OF_PROGRAM = (
 _OF_NO_GRAD = (
     "an export that has lost the model's own torch.no_grad; export it with gradients enabled"
 )
+_OF_AUTOCAST = (
+    "an export that has lost a torch.no_grad inside torch.autocast; use detach, or put the "
+    "torch.no_grad outside"
+)
+_OF_GRAD_FN = "an export of a model that uses a tensor's grad_fn; use torch.compile"
 OF_WRITE = (
     "an export that writes to a tensor under torch.no_grad or through detach; write it as "
     "y + (new - y).detach()"
@@ -45,6 +51,7 @@ def lost_gradients(module: torch.nn.Module, inputs: Any) -> Iterator[list[str]]:
     floats = [x for x in tree_leaves(inputs) if torch.is_tensor(x) and x.is_floating_point()]
     is_as_in_training = had_gradients and all(x.requires_grad for x in floats)
     flag: Any = torch.Tensor.requires_grad
+    maker: Any = torch.Tensor.grad_fn
     # Even an `apply` that was looked up long ago goes on to this class's.
     base: Any = torch.autograd.Function.__base__
 
@@ -57,21 +64,28 @@ def lost_gradients(module: torch.nn.Module, inputs: Any) -> Iterator[list[str]]:
             )
         return super(base, cls).apply(*args, **kwargs)
 
-    def look_for_no_grad(*_: Any) -> None:  # PyTorch then drops those that changed nothing.
+    def look_for_no_grad(*_: Any) -> None:  # In the trace as it is before PyTorch drops them.
         mode: Any = get_proxy_mode()
-        switch = torch._C._set_grad_enabled
-        if not had_gradients and mode and any(n.target is switch for n in mode.tracer.graph.nodes):
-            losses.append(_OF_NO_GRAD)
+        autocasts = 0
+        for node in mode.tracer.graph.nodes if mode else ():
+            autocasts += (node.target is _enter_autocast) - (node.target is _exit_autocast)
+            if node.target is torch._C._set_grad_enabled and (autocasts or not had_gradients):
+                losses.append(_OF_AUTOCAST if had_gradients else _OF_NO_GRAD)
 
     def look_at_call(called: torch.nn.Module, _: Any) -> None:  # A function may call any module.
         if not torch.compiler.is_dynamo_compiling():
             losses.extend(_losses_of(called))
 
     def requires_grad(tensor: torch.Tensor) -> Any:
-        answer, asker = flag.__get__(tensor), sys._getframe(1).f_globals.get("__name__", "")
-        if not (answer or is_as_in_training or asker.startswith(("torch.", "kina."))):
+        answer = flag.__get__(tensor)
+        if not (answer or is_as_in_training) and _is_asked_by_model():
             losses.append(_OF_BRANCH)
         return answer
+
+    def grad_fn(tensor: torch.Tensor) -> Any:
+        if _is_asked_by_model():
+            losses.append(_OF_GRAD_FN)
+        return maker.__get__(tensor)
 
     def noting(owner: type, method: str, loss: str) -> Any:
         original = getattr(owner, method)
@@ -88,10 +102,16 @@ def lost_gradients(module: torch.nn.Module, inputs: Any) -> Iterator[list[str]]:
         noting(torch.inference_mode, "__enter__", _OF_INFERENCE_MODE),
         mock.patch.object(base, "apply", classmethod(apply), create=True),
         mock.patch.object(FakeTensor, "requires_grad", property(requires_grad, flag.__set__)),
+        mock.patch.object(FakeTensor, "grad_fn", property(grad_fn)),
         modules.register_module_forward_pre_hook(look_at_call),
         module.register_forward_hook(look_for_no_grad),
     ):
         yield losses
+
+
+def _is_asked_by_model() -> bool:
+    """Whether the property that calls this was read by code other than PyTorch's and Kina's."""
+    return not sys._getframe(2).f_globals.get("__name__", "").startswith(("torch.", "kina."))
 
 
 def _losses_of(module: torch.nn.Module) -> Iterator[str]:
