@@ -174,6 +174,17 @@ def test_fmod_is_exact_for_any_finite_quotient(tmp_path):
         check(tmp_path, lambda x, y: x.fmod(y), x[kept], y[kept], target=target, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("base", "exponents"), [(2, range(-149, 128)), (10, range(-37, 39))])
+def test_logarithms_of_whole_powers_are_exact(tmp_path, base, exponents):
+    def cases(x, above, below):
+        log = getattr(torch, f"log{base}")
+        return {"at": log(x), "above": log(above).floor(), "below": log(below).ceil()}
+
+    x = torch.tensor([float(base) ** n for n in exponents])
+    for target in ("ref", "cpu"):
+        check(tmp_path, cases, x, x * 1.0000002, x * 0.9999999, target=target, rtol=0, atol=0)
+
+
 def test_erfc_keeps_its_tail(tmp_path):
     x = torch.cat([torch.linspace(-6, 9, 2001), torch.tensor([0, 12, 1e30, INF, -INF, NAN])])
     check(tmp_path, lambda x: x.erfc(), x, target="cpu", profile=BASE, rtol=2e-6, atol=1e-45)

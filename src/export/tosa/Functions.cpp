@@ -87,6 +87,14 @@ static Node roundToEven(Node x) {
   return select(goesUp, x.apply("ceil"), below);
 }
 
+/// Exact at each whole power of the base, and on the right side of it nearby, for a `floor` to see.
+static Node logarithm(Node x, double base) {
+  Node rough = x.apply("log") * (1 / std::log(base)), whole = (rough + 0.5).apply("floor");
+  Node power = x.like(base).apply("pow", whole);
+  return select(x == power, whole,
+                select(x > power, rough.apply("maximum", whole), rough.apply("minimum", whole)));
+}
+
 void addFunctionRules(Rules &rules) {
   for (StringRef name :
        {"ceil", "cos", "erf", "exp", "floor", "log", "rsqrt", "sigmoid", "sin", "tanh"})
@@ -103,9 +111,9 @@ void addFunctionRules(Rules &rules) {
   composed("cosh", hyperbolicCosine);
   composed("erfc", complementaryError);
   composed("expm1", expMinusOne);
-  composed("log10", [](Node x) { return x.apply("log") * std::numbers::log10e; });
+  composed("log10", [](Node x) { return logarithm(x, 10); });
   composed("log1p", logOnePlus);
-  composed("log2", [](Node x) { return x.apply("log") * std::numbers::log2e; });
+  composed("log2", [](Node x) { return logarithm(x, 2); });
   composed("round", roundToEven);
   composed("sinh", [](Node x) { return x.apply("tanh") * hyperbolicCosine(x); });
   composed("tan", [](Node x) { return x.apply("sin") / x.apply("cos"); });
