@@ -52,8 +52,13 @@ static bool differInWord(const char *name, const char *own, const char *other,
 }
 
 static bool isCounterpart(const char *unread, const char *taken) {
-  return differInWord(unread, "bias", taken, "weight") || differInWord(unread, "b", taken, "w") ||
-         differInWord(unread, "b", taken, "W") || differInWord(unread, "_reverse", taken, "");
+  constexpr const char *kPairs[][2] = {
+      {"bias", "weight"}, {"biases", "weights"}, {"b", "w"},   {"b", "W"},   {"B", "W"},
+      {"bq", "wq"},       {"bk", "wk"},          {"bv", "wv"}, {"bo", "wo"}, {"_reverse", ""}};
+  for (const auto &[own, replaced] : kPairs)
+    if (differInWord(unread, own, taken, replaced))
+      return true;
+  return false;
 }
 
 const char *findRelative(const char *unread, const char *const *taken, size_t count) {

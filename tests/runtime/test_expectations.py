@@ -172,6 +172,9 @@ def test_a_larger_network_is_refused(extra, layered):
         ("0.q.weight", "0.q_norm.weight", "1.head.weight"),
         ("l.w", "l.b", "m.b"),
         ("W1", "b1", "blob1"),
+        ("l.W", "l.B", "l.C"),
+        ("l.weights", "l.biases", "m.biases"),
+        ("attn.wq", "attn.bq", "attn.box"),
     ],
 )
 def test_other_spellings_of_a_larger_network(taken, extra, harmless):
