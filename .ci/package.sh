@@ -28,8 +28,10 @@ try() {
   rm -rf "$scratch/venv"
   "$1/bin/python" -m venv "$scratch/venv"
   local where='import site; print(site.getsitepackages()[0])' python=$scratch/venv/bin/python
-  "$1/bin/python" -c "$where" >"$("$python" -c "$where")/frameworks.pth"
   "$python" -m pip install --quiet --no-cache-dir "${@:2}"
+  # First with only the packages that Kina says it needs.
+  "$python" -c 'import kina; assert kina.compile("fn(x: F32) { x * x }")(3.0) == 9'
+  "$1/bin/python" -c "$where" >"$("$python" -c "$where")/frameworks.pth"
   "$python" .ci/check_installed.py --glibc "$old_glibc"
 }
 

@@ -11,6 +11,14 @@ if(NOT EXISTS ${KINA_TABLEGEN} OR NOT EXISTS ${KINA_LLVM_PREFIX}/lib/libMLIRIR.a
   message(FATAL_ERROR "${KINA_LLVM_PREFIX} has LLVM but not MLIR. Run scripts/setup.sh, or set "
                       "KINA_TOOLCHAIN=conda to take both from conda-forge.")
 endif()
+foreach(header protozero/pbf_reader.hpp xxhash.h)
+  unset(folder)
+  find_path(folder ${header} NO_CACHE)
+  if(NOT folder)
+    message(FATAL_ERROR "${header} is not installed. Run scripts/setup.sh, or on Debian install "
+                        "libprotozero-dev and libxxhash-dev.")
+  endif()
+endforeach()
 
 # Assertions stay on: the packaged libraries have none, so the ones in their headers are the only
 # guard against a wrong cast. -O1 builds a third faster than -O2, and the hot code is in libLLVM.

@@ -105,14 +105,15 @@ install_toolchain() {
 install_python_packages() {
   local stamp=.venv/installed-$purpose wanted
   wanted=$(cat requirements/*.txt | cksum)
-  [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
-  if [ ! -x .venv/bin/pip ]; then
+  # Its Python is a link, which may lead into a toolchain that has been removed.
+  if [ ! -x .venv/bin/python ] || [ ! -x .venv/bin/pip ]; then
     if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
       echo "Kina needs Python 3.11 or later as python3. KINA_TOOLCHAIN=conda installs one." >&2
       exit 1
     fi
-    python3 -m venv .venv
+    python3 -m venv --clear .venv
   fi
+  [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
   .venv/bin/pip install --quiet --disable-pip-version-check -r "requirements/$purpose.txt"
   echo "$wanted" >"$stamp"
 }
