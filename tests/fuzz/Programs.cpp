@@ -66,16 +66,25 @@ static void lower(StringRef input, bool isKina) {
 
 void fuzzLanguage(StringRef input) { lower(input, /*isKina=*/true); }
 
+/// Whether some `key`, where it follows `before`, has a value that is not like `list`.
+static bool hasBadList(StringRef text, StringRef before, StringRef key, const llvm::Regex &list) {
+  for (size_t at = 0; (at = text.find(key, at)) != StringRef::npos; at += key.size())
+    if (text.take_front(at).rtrim().ends_with(before) && !list.match(text.substr(at + key.size())))
+      return true;
+  return false;
+}
+
 /// MLIR 22's own parser crashes on these, which the command reports as a file that it cannot read.
 /// They are left out, so that any other crash is still a finding.
 static bool crashesUpstream(StringRef text) {
   static const llvm::Regex arrayOfIndex("array[[:space:]]*<[[:space:]]*index");
-  static const llvm::Regex listOfStrings(R"re(^ = \[("[a-z]*",? *)*\])re");
-  SmallVector<StringRef> parts;
-  text.split(parts, "iterator_types");
-  return arrayOfIndex.match(text) || !llvm::all_of(llvm::drop_begin(parts), [](auto part) {
-           return listOfStrings.match(part);
-         });
+  static const llvm::Regex hugeFromElements("from_elements[^:]*:[^>]*[0-9]{6}");
+  static const llvm::Regex strings(R"re(^ = \[("[a-z]*",? *)*\])re");
+  static const llvm::Regex numbers(R"re(^ = \[(-?[0-9]{1,18}(, *-?[0-9]{1,18})*)?\])re");
+  return arrayOfIndex.match(text) || hugeFromElements.match(text) ||
+         hasBadList(text, "", "iterator_types", strings) ||
+         hasBadList(text, ")", "dimensions", numbers) ||
+         hasBadList(text, ")", "permutation", numbers);
 }
 
 void fuzzMlir(StringRef input) {
