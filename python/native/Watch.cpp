@@ -105,7 +105,7 @@ Watch::Stamp Watch::stamp() const {
 bool Watch::holds(nb::handle given) const {
   // A list has no memory to compare.
   return given.is(value) && !PyList_Check(given.ptr()) && stamp() == first &&
-         digest() == firstDigest;
+         (!memory || digest() == firstDigest);
 }
 
 } // namespace kina::python

@@ -4,6 +4,7 @@ import gc
 import os
 import threading
 from pathlib import Path
+from unittest import mock
 
 import cuda_framework  # noqa: F401 (it loads the simulator as the driver)
 import jax.numpy as jnp
@@ -121,6 +122,22 @@ def test_a_file_may_change_once_it_is_bound(tmp_path):
     f.rebind()
     for result in in_threads(lambda: f(X)):
         assert_close(result, expected(weights()))
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize("kind", [np.asarray, read_only, torch.from_numpy, jnp.asarray])
+def test_constants_that_have_not_changed_are_packed_once(kind):
+    x, w, b = normal(N, N), kind(normal(N, N).copy()), kind(normal(N, N).copy())
+    f = kina.compile(LAYER, constant=[1, 2])
+    # Each binding asks where the packed argument lies.
+    with mock.patch.object(f._adapter, "find_memory", wraps=f._adapter.find_memory) as bindings:
+        for _ in range(3):
+            f(x, w, b)
+    assert bindings.call_count == 1
 
 
 def test_a_refused_rebind_keeps_the_old_weights():
