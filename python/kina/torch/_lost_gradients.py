@@ -69,7 +69,8 @@ def lost_gradients(module: torch.nn.Module, inputs: Any) -> Iterator[list[str]]:
         autocasts = 0
         for node in mode.tracer.graph.nodes if mode else ():
             autocasts += (node.target is _enter_autocast) - (node.target is _exit_autocast)
-            if node.target is torch._C._set_grad_enabled and (autocasts or not had_gradients):
+            is_switch = node.target is torch._C._set_grad_enabled
+            if is_switch and (not had_gradients or (autocasts and not node.args[0])):
                 losses.append(_OF_AUTOCAST if had_gradients else _OF_NO_GRAD)
 
     def look_at_call(called: torch.nn.Module, _: Any) -> None:  # A function may call any module.

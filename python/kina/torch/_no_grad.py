@@ -6,7 +6,7 @@ changes a value and keeps its old gradient. No `detach` says that, so it is only
 
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload
@@ -21,14 +21,20 @@ _DETACH = torch.ops.aten.detach.default
 _DETACH_IN_PLACE = torch.ops.aten.detach_.default
 
 
+class _Write(NamedTuple):
+    # The tensor that owns the memory.
+    base: Node
+    is_seen_by_autograd: bool
+    brings_gradient: bool
+
+
 def has_unseen_write(program: ExportedProgram) -> bool:
-    """To a value that may have a gradient. A buffer has none, until autograd sees a write to it."""
-    signature = program.graph_signature
-    exempt = {*signature.inputs_to_buffers, *signature.inputs_to_lifted_tensor_constants}
-    for base, is_seen in _writes(program.graph_module, is_stopped=False):
-        if is_seen:
-            exempt.discard(base.name)
-        elif _is_inexact(base) and base.name not in exempt:
+    """To a value that may have a gradient. A buffer has none, until a write brings it one."""
+    exempt = _buffers_of(program)
+    for write in _writes(program.graph_module, is_stopped=False):
+        if write.brings_gradient:
+            exempt.discard(write.base)
+        if not write.is_seen_by_autograd and _is_inexact(write.base) and write.base not in exempt:
             return True
     return False
 
@@ -36,10 +42,11 @@ def has_unseen_write(program: ExportedProgram) -> bool:
 def spell_out_stops(program: ExportedProgram) -> None:
     """What `no_grad` changes in place is not detached, since it keeps its history."""
     modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
+    buffers = _buffers_of(program)
     for module in reversed(modules):
         for node in [*module.graph.nodes]:
             if node.target is _DETACH_IN_PLACE:
-                node.target = _DETACH
+                _replace_detach_in_place(node, buffers)
             elif node.target in _REGIONS:
                 _bypass_unchanged_results(node)
                 if node.target is _GRAD_REGION and not node.args[0]:
@@ -52,6 +59,22 @@ def detached(node: Node, before: Node) -> Node:
         result = node.graph.call_function(_DETACH, (node,))
     result.meta = dict(node.meta)
     return result
+
+
+def _buffers_of(program: ExportedProgram) -> set[Node]:
+    signature = program.graph_signature
+    names = signature.inputs_to_buffers | signature.inputs_to_lifted_tensor_constants
+    return {node for node in program.graph.find_nodes(op="placeholder") if node.name in names}
+
+
+def _replace_detach_in_place(node: Node, buffers: set[Node]) -> None:
+    """A buffer that has not been used has no history to drop, and may still be written to."""
+    (operand,) = node.all_input_nodes
+    if operand in buffers and min(operand.users) is node:
+        node.replace_all_uses_with(operand)
+        node.graph.erase_node(node)
+    else:
+        node.target = _DETACH
 
 
 def _region_of(call: Any) -> tuple[Any, dict[Node, Node]]:
@@ -69,29 +92,40 @@ def _bypass_unchanged_results(call: Node) -> None:
     results = tree_leaves(region.graph.output_node().args)
     parts: dict[Node, Any] = {u: u.args[1] for u in call.users if u.target is operator.getitem}
     for part, position in (parts or {call: 0}).items():
-        result: Any = results[position] if results else None
-        while _returns_its_operand(result):
-            result = result.args[0]
-        if result in operands:
+        result = results[position] if results else None
+        while isinstance(result, Node) and result not in operands:
+            result = _operand_handed_back(result)
+        if isinstance(result, Node):
             part.replace_all_uses_with(operands[result])
 
 
-def _returns_its_operand(node: Any) -> bool:
-    if not isinstance(getattr(node, "target", None), OpOverload) or _written_by(node):
-        return False
-    if not node.target.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
-        return False
+def _operand_handed_back(result: Node) -> Node | None:
+    """Only running its op tells whether that gives the same object, or a view or a copy."""
+    node: Any
+    node, position = result.args if result.target is operator.getitem else (result, 0)
+    op, composite = node.target, torch._C.DispatchKey.CompositeImplicitAutograd
+    if not isinstance(op, OpOverload) or not op.has_kernel_for_dispatch_key(composite):
+        return None
+    alike = [source for source in node.all_input_nodes if _type_of(source) == _type_of(result)]
+    if not alike or not _type_of(result) or _written_by(node):
+        return None
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val"))
-    # As text, since comparing symbolic sizes would constrain them.
-    shapes = [str(x.shape) for x in (*args[:1], node.meta.get("val")) if isinstance(x, FakeTensor)]
-    if len(shapes) < 2 or shapes[0] != shapes[1]:
-        return False
-    with args[0].fake_mode:
-        return node.target(*args, **kwargs) is args[0]
+    try:
+        with result.meta["val"].fake_mode:
+            given = tree_leaves(op(*args, **kwargs))[position]
+    except RuntimeError:  # A product whose operands only autocast gives one dtype.
+        return None
+    return next((source for source in alike if source.meta["val"] is given), None)
+
+
+def _type_of(node: Node) -> str | None:
+    """As text, since comparing symbolic sizes would constrain them."""
+    value = node.meta.get("val")
+    return f"{value.shape} {value.dtype}" if isinstance(value, FakeTensor) else None
 
 
 def _detach_operands(region: Any) -> None:
-    written = {base for base, _ in _writes(region, is_stopped=True)}
+    written = {write.base for write in _writes(region, is_stopped=True)}
     first = next(node for node in region.graph.nodes if node.op != "placeholder")
     for operand in region.graph.find_nodes(op="placeholder"):
         if _is_inexact(operand) and operand not in written:
@@ -106,19 +140,35 @@ def _is_inexact(node: Node) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
 
 
-def _writes(module: Any, is_stopped: bool) -> Iterator[tuple[Node, bool]]:
-    """The tensors that own the memory, but for those that `no_grad` itself has made, and whether
-    autograd sees each write."""
+def _writes(module: Any, is_stopped: bool) -> Iterator[_Write]:
+    """In their order, but for those to tensors that `no_grad` itself has made."""
     for node in module.graph.nodes:
         if node.target in _REGIONS:
             region, outer = _region_of(node)
             stops = not node.args[0] if node.target is _GRAD_REGION else is_stopped
-            for base, is_seen in _writes(region, stops):
-                yield _views(outer[base])[-1] if base in outer else base, is_seen
+            for write in _writes(region, stops):
+                is_outer = write.base in outer
+                yield write._replace(base=_views(outer[write.base])[-1]) if is_outer else write
         for target in _written_by(node):
             *views, base = _views(target)
-            if base.op == "placeholder" or not is_stopped:
-                yield base, not is_stopped and all(v.target is not _DETACH for v in views)
+            if not is_stopped:
+                is_seen = all(view.target is not _DETACH for view in views)
+                yield _Write(base, is_seen, _may_have_gradient({*node.all_input_nodes} - {target}))
+            elif base.op == "placeholder":
+                yield _Write(base, is_seen_by_autograd=False, brings_gradient=False)
+
+
+def _may_have_gradient(values: set[Node]) -> bool:
+    pending, visited = [*values], set(values)
+    while pending:
+        node = pending.pop()
+        if node.target is _DETACH or (_type_of(node) and not _is_inexact(node)):
+            continue
+        if node.op == "placeholder":
+            return True
+        pending += {*node.all_input_nodes} - visited
+        visited.update(node.all_input_nodes)
+    return False
 
 
 def _written_by(node: Node) -> list[Node]:

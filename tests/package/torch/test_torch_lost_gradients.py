@@ -36,6 +36,7 @@ def test_no_gradient_passes_through_no_grad():
         lambda y: y.contiguous().flatten(),
         lambda y: nn.functional.dropout(y, training=False),
         lambda y: torch.autocast("cpu", enabled=False)(torch.Tensor.float)(y),
+        lambda y: torch.broadcast_tensors(y.sum(), y)[1],
         lambda y: y.view(3),
         lambda y: y.to(torch.float32, copy=True),
         lambda y: y.double(),
@@ -66,7 +67,46 @@ def test_detach_in_place_stops_a_gradient():
     assert_close(gradient, 2 * x + 2 * (2 * x).cos())
 
 
-@pytest.mark.parametrize("cause", ["inside torch.autocast", "grad_fn", "writes to a tensor"])
+def truncated_history(h, x):
+    h.detach_().add_(x)
+
+
+def running_mean(h, x):
+    h.mul_(0.9)
+    with torch.no_grad():
+        h.add_(x)
+
+
+@pytest.mark.parametrize(
+    "update", [truncated_history, running_mean, lambda h, x: h.detach().add_(x.detach())]
+)
+def test_a_written_buffer_has_autograds_gradient(update):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("h", torch.ones(3))
+
+        def forward(self, x):
+            update(self.h, x)
+            return (self.h * x).sum()
+
+    x = torch.randn(3)
+    program = kina.torch.export(Model(), (x,))
+    gradient = kina.compile(program.text, parameters=program.parameters, grad=[0])(x)[-1]
+    assert_close(gradient, torch.autograd.grad(Model()(x.requires_grad_()), x)[0])
+
+
+def test_products_under_autocast_are_exported():
+    layers, x = nn.Sequential(*(nn.Conv1d(4, 4, 1) for _ in range(2))), torch.randn(1, 4, 5)
+    layers.forward = torch.autocast("cpu", dtype=torch.bfloat16)(layers.forward)
+    program = kina.torch.export(layers, (x,))
+    result = kina.compile(program.text, parameters=program.parameters)(x)
+    assert_close(result, layers(x), atol=2e-2, rtol=2e-2)
+
+
+@pytest.mark.parametrize(
+    "cause", ["inside torch.autocast", "grad_fn", "writes to a tensor", "through detach"]
+)
 def test_stops_that_a_trace_hides_refuse_a_gradient(cause):
     class Model(nn.Linear):
         def forward(self, x):
@@ -77,6 +117,8 @@ def test_stops_that_a_trace_hides_refuse_a_gradient(cause):
                 y = self.total.add_(y)
                 with torch.no_grad():
                     self.total.mul_(2)
+            elif cause == "through detach":
+                y = self.total.detach().add_(y)
             else:
                 with torch.autocast("cpu", enabled=False), torch.no_grad():
                     y = y * 2
