@@ -185,6 +185,11 @@ def test_logarithms_of_whole_powers_are_exact(tmp_path, base, exponents):
         check(tmp_path, cases, x, x * 1.0000002, x * 0.9999999, target=target, rtol=0, atol=0)
 
 
+def test_a_subnormal_is_no_power_of_ten(tmp_path):
+    x = torch.tensor([0, 1e-45, 1e-44, 1e-43, 1e-42])
+    check(tmp_path, lambda x: x.log10(), x, rtol=2e-6, atol=0)
+
+
 def test_erfc_keeps_its_tail(tmp_path):
     x = torch.cat([torch.linspace(-6, 9, 2001), torch.tensor([0, 12, 1e30, INF, -INF, NAN])])
     check(tmp_path, lambda x: x.erfc(), x, target="cpu", profile=BASE, rtol=2e-6, atol=1e-45)

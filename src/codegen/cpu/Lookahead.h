@@ -21,7 +21,7 @@ public:
 
 private:
   CodeBuilder &b;
-  /// Null if the processor does better by itself.
+  /// Null if the panels do not come from memory.
   Variable next = nullptr;
   Reg bytesPerRound = nullptr;
   int64_t linesPerRound = 0;

@@ -1,6 +1,7 @@
 // Functions of floats. Those that TOSA lacks are composed of those that it has, in f32.
 #include "export/tosa/TorchOp.h"
 
+#include <cfloat>
 #include <cmath>
 #include <numbers>
 
@@ -87,9 +88,10 @@ static Node roundToEven(Node x) {
   return select(goesUp, x.apply("ceil"), below);
 }
 
-/// Exact at each whole power of the base, and on the right side of it nearby, for a `floor` to see.
-static Node logarithm(Node x, double base) {
-  Node rough = x.apply("log") * (1 / std::log(base)), whole = (rough + 0.5).apply("floor");
+/// Exact at each whole power of the base from `leastExponent` on, and never past one nearby.
+static Node logarithm(Node x, double base, double leastExponent) {
+  Node rough = x.apply("log") * (1 / std::log(base));
+  Node whole = (rough + 0.5).apply("floor").apply("maximum", x.like(leastExponent));
   Node power = x.like(base).apply("pow", whole);
   return select(x == power, whole,
                 select(x > power, rough.apply("maximum", whole), rough.apply("minimum", whole)));
@@ -111,9 +113,9 @@ void addFunctionRules(Rules &rules) {
   composed("cosh", hyperbolicCosine);
   composed("erfc", complementaryError);
   composed("expm1", expMinusOne);
-  composed("log10", [](Node x) { return logarithm(x, 10); });
+  composed("log10", [](Node x) { return logarithm(x, 10, FLT_MIN_10_EXP); });
   composed("log1p", logOnePlus);
-  composed("log2", [](Node x) { return logarithm(x, 2); });
+  composed("log2", [](Node x) { return logarithm(x, 2, FLT_MIN_EXP - FLT_MANT_DIG); });
   composed("round", roundToEven);
   composed("sinh", [](Node x) { return x.apply("tanh") * hyperbolicCosine(x); });
   composed("tan", [](Node x) { return x.apply("sin") / x.apply("cos"); });
