@@ -155,9 +155,8 @@ private:
         if (knownValue(rowCount).value_or(1) % rows != 0 || !knownValue(rowCount))
           height = b.minimum(b.CreateSub(rowCount, firstRow.value(b, 1)), height);
 
-        forEachTileHeight(height, [&](const Index &skipped, int64_t tileRows) {
-          std::vector<Indices> rowPoints = rowsOfTile(firstRow.plus(b, skipped), tileRows);
-          Index firstSum = tileSums.plus(b, skipped * blockColumns());
+        chooseTile(height, [&](int64_t tileRows) {
+          std::vector<Indices> rowPoints = rowsOfTile(firstRow, tileRows);
           b.repeat(panelCount, [&](Reg panel) {
             Index column = Index::of(panel) * columns;
             loops[columnLoop] = (Index::of(columnBlock) * blockColumns()).plus(b, column);
@@ -166,7 +165,7 @@ private:
               prefetchNextPass(pass, tile);
             (readsWords ? emitQuantizedTile
                         : emitTile)(*this, {rowPoints, rowBlock, tile, pass, isLastPass,
-                                            Index::of(panel), firstSum.plus(b, column)});
+                                            Index::of(panel), tileSums.plus(b, column)});
           });
         });
         b.branch(isLastPass, [&] { emitEpilogue(firstRow, height, columnBlock, tileSums); });
@@ -174,31 +173,28 @@ private:
     });
   }
 
-  /// Whether a dynamic last tile is cut to its height, which is worth more code for a large matrix.
-  /// Otherwise it repeats its last row.
-  bool cutsLastTile() {
+  /// A dynamic last tile repeats its last row. For a large matrix it is worth more code to cut it
+  /// instead, if it is at most half full. This is the greatest height that is cut, or 0.
+  int64_t tallestCutTile() {
     constexpr int64_t kFewestWeights = 1 << 12;
-    return !knownValue(rowCount) && !scope.firstRow &&
-           estimateProduct(kina::sizesOf(packedOperand()), /*guess=*/0) >= kFewestWeights;
+    bool cuts = !knownValue(rowCount) && !scope.firstRow &&
+                estimateProduct(kina::sizesOf(packedOperand()), /*guess=*/0) >= kFewestWeights;
+    return cuts ? blocking.tile.rows / 2 : 0;
   }
 
-  /// Covers `height` rows with tiles. `body` gets how many come before one, and its own number.
-  void forEachTileHeight(Reg height, function_ref<void(const Index &, int64_t)> body) {
+  /// Calls `body` with the rows of each tile that may have to cover `height` rows.
+  void chooseTile(Reg height, function_ref<void(int64_t)> body) {
     int64_t rows = blocking.tile.rows, leftOver = knownValue(rowCount).value_or(0) % rows;
-    if (leftOver == 0 && !cutsLastTile())
-      return body(0, rows);
+    int64_t tallest = leftOver ? leftOver : tallestCutTile();
+    if (tallest == 0)
+      return body(rows);
     b.branch(
-        b.CreateICmpEQ(height, b.size(rows)), [&] { body(0, rows); },
+        b.CreateICmpSGT(height, b.size(tallest)), [&] { body(rows); },
         [&] {
           if (leftOver)
-            return body(0, leftOver);
-          int64_t tallest = llvm::divideCeil(rows, 2);
-          b.repeat(b.divideUp(height, tallest), [&](Reg part) {
-            Reg own = countInPart(height, part, tallest);
-            for (int64_t each = 1; each <= tallest; ++each)
-              b.branch(b.CreateICmpEQ(own, b.size(each)),
-                       [&] { body(Index::of(part) * tallest, each); });
-          });
+            return body(leftOver);
+          for (int64_t each = 1; each <= tallest; ++each)
+            b.branch(b.CreateICmpEQ(height, b.size(each)), [&] { body(each); });
         });
   }
 
@@ -211,12 +207,11 @@ private:
 
   std::vector<Indices> rowsOfTile(const Index &firstRow, int64_t count) {
     PanelsAttr panels = panelsOf(generic.getInputs()[0]);
-    bool mayOverrun =
-        !knownValue(rowCount) && !cutsLastTile() && !(panels && panels.getWidth() > 1);
+    bool mayOverrun = !knownValue(rowCount) && !(panels && panels.getWidth() > 1);
     std::vector<Indices> points;
     for (int64_t i = 0; i < count; ++i) {
       Index row = firstRow.plus(b, i);
-      if (mayOverrun && i > 0)
+      if (mayOverrun && i > tallestCutTile())
         row = Index::of(b.minimum(row.value(b, 1), b.add(rowCount, b.size(-1))));
       points.push_back(rowPoint(row));
     }

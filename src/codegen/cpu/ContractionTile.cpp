@@ -22,13 +22,7 @@ public:
     // The processor streams for a single tile by itself.
     if (reduction.size() > 1 || !depth || !isShort || !comesFromMemory(nest, nest.packedOperand()))
       return emitPass(/*looksAhead=*/!isShort);
-    int64_t height = std::ssize(tile.rows), fullHeight = nest.blocking.tile.rows;
-    if (nest.hasStaticRows() || 2 * height < fullHeight)
-      return emitShortTile(*depth);
-    // With more than half a tile of rows, this is the first of two, and fetches for both.
-    Reg isFirstOfTwo = b.CreateAnd(b.CreateICmpSGT(nest.rowCount, b.size(height)),
-                                   b.CreateICmpSLT(nest.rowCount, b.size(fullHeight)));
-    b.branch(isFirstOfTwo, [&] { emitPass(/*looksAhead=*/true); }, [&] { emitShortTile(*depth); });
+    emitShortTile(*depth);
   }
 
 private:
@@ -52,7 +46,6 @@ private:
 
   void startSums(int64_t count) {
     Reg zero = llvm::Constant::getNullValue(b.registerType(nest.element, lanes));
-    accumulators.clear();
     for (int64_t i = 0; i < count; ++i)
       accumulators.push_back(b.variableHolding(zero));
     if (nest.rowLoops.size() > 1)
@@ -60,7 +53,6 @@ private:
   }
 
   void emitPass(bool looksAhead) {
-    loops[nest.columnLoop] = firstColumn;
     startSums(sumCount());
     Value packed = nest.packedOperand();
     std::optional<Lookahead> lookahead;

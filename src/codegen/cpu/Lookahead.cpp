@@ -38,10 +38,11 @@ Lookahead::Lookahead(ContractionNest &nest, const Tile &tile, Value packed, int6
   Reg partBytes = panelBytes, distance = b.multiply(panelBytes, b.size(blocking.panelsPerTask));
   // This tile has the turn-th of the equal shares of what lies `distance` ahead.
   Reg sharers = b.divideUp(nest.rowCount, blocking.tile.rows);
-  // The short tiles that end a dynamic number of rows take no share.
-  if (!nest.hasStaticRows())
+  // A short tile that ends a dynamic number of rows takes no share.
+  if (int64_t rows = blocking.tile.rows; !nest.hasStaticRows())
     sharers = b.CreateBinaryIntrinsic(llvm::Intrinsic::smax,
-                                      b.divide(nest.rowCount, blocking.tile.rows), b.size(1));
+                                      b.divide(b.add(nest.rowCount, b.size((rows - 1) / 2)), rows),
+                                      b.size(1));
   Reg before = b.multiply(tile.rowBlock, b.size(blocking.tilesPerTask));
   Reg turn = b.add(before, tile.number);
   if (blocking.depthPerPass) {
