@@ -2,8 +2,8 @@
 
     python -m bench.studies.ranks [--ranks 2] [--batch 1024] [--at-least 0.85]
 
-It needs Open MPI and Debian's dataset-fashion-mnist. A call is one epoch, with its shuffle, test
-and save. The two take turns, and each time is the median over the rounds.
+It needs Open MPI and Debian's dataset-fashion-mnist. A call is one epoch, with its shuffle and
+test. The two take turns, and each time is the median over the rounds.
 """
 
 import argparse
@@ -24,14 +24,18 @@ from bench.support.timing import check, in_turns
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
-def epoch_ms(folder: Path, ranks: int, threads: int) -> float:
+def launch(folder: Path, ranks: int, cores: int, verb: str, *flags: str) -> bytes:
     launcher = ["mpirun", "--allow-run-as-root", "-n", str(ranks)] if ranks > 1 else []
-    flags = ["./classifier.so", "--json", f"--threads={threads}"]
-    report = subprocess.check_output([*launcher, BINARY, "bench", *flags], cwd=folder)
-    return json.loads(report)["median_ms"]
+    arguments = [verb, "./classifier.so", f"--threads={cores // ranks}", *flags]
+    return subprocess.check_output([*launcher, BINARY, *arguments], cwd=folder)
 
 
-def saved_weights(folder: Path) -> list[np.ndarray]:
+def epoch_ms(folder: Path, ranks: int, cores: int) -> float:
+    return json.loads(launch(folder, ranks, cores, "bench", "--json"))["median_ms"]
+
+
+def trained_weights(folder: Path, ranks: int, cores: int) -> list[np.ndarray]:
+    launch(folder, ranks, cores, "run")
     contents = (folder / "classifier.safetensors").read_bytes()
     start = 8 + int.from_bytes(contents[:8], "little")
     header = json.loads(contents[8:start])
@@ -60,14 +64,10 @@ def main() -> int:
         subprocess.run([sys.executable, EXAMPLES / "prepare_fashion.py"], cwd=folder, check=True)
         (folder / "classifier.kina").write_text(text)
         invoke("compile", f"{folder}/classifier.kina", "-o", f"{folder}/classifier.so")
-        weights = {}
-
-        def train(ranks: int) -> float:
-            milliseconds = epoch_ms(folder, ranks, options.ranks // ranks)
-            weights[ranks] = saved_weights(folder)
-            return milliseconds
-
-        times = in_turns({n: partial(train, n) for n in (1, options.ranks)}, options.rounds)
+        counts = (1, options.ranks)
+        weights = {n: trained_weights(folder, n, options.ranks) for n in counts}
+        timers = {n: partial(epoch_ms, folder, n, options.ranks) for n in counts}
+        times = in_turns(timers, options.rounds)
 
     # Training magnifies rounding at a rate that depends on the batch, so no limit suits all.
     error = check(weights[options.ranks], weights[1], math.inf)
